@@ -1,0 +1,1 @@
+//! Write Millrace stream processing jobs in Rust.

@@ -1,0 +1,1 @@
+//! Millrace's sources, sinks and formats.

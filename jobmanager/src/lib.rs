@@ -1,0 +1,1 @@
+//! Millrace's scheduler and cluster API.

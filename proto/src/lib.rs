@@ -1,0 +1,1 @@
+//! Millrace's gRPC contracts and stored metadata.

@@ -1,0 +1,1 @@
+//! Streaming SQL for Millrace.
