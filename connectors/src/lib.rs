@@ -1,1 +1,4 @@
 //! Millrace's sources, sinks and formats.
+
+#[cfg(feature = "columnar")]
+pub mod columnar;

@@ -1,0 +1,198 @@
+//! Writes rows as delimited lines.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use memchr::{memchr2, memmem};
+
+use super::{CsvOptions, check_nesting};
+use crate::columnar::{Cells, Encoder, FormatError, Style, excerpt};
+
+/// Flink quotes any text with more characters than this, unseen.
+const LONGEST_BARE_TEXT: usize = 24;
+
+pub struct CsvEncoder {
+    table: SchemaRef,
+    options: CsvOptions,
+    delimiter: u8,
+    /// For each byte, whether text that holds it is quoted.
+    needs_quotes: [bool; 256],
+    /// Whether the delimiter can occur in a number.
+    check_numbers: bool,
+}
+
+/// The values of one column.
+enum Writer<'a> {
+    Scalar(Cells<'a>),
+    List(&'a dyn Array, &'a [i32], Cells<'a>),
+    Row(&'a dyn Array, Vec<Cells<'a>>),
+}
+
+impl CsvEncoder {
+    pub fn new(table: &Schema, options: &CsvOptions) -> Result<Self, FormatError> {
+        check_nesting(table.fields())?;
+        let delimiter = options.delimiter.unwrap_or(b',');
+        let highest = delimiter.max(options.quote.unwrap_or(0)).max(b'\r');
+        let escape = options.escape.unwrap_or(b'\\');
+        let mut encoder = Self {
+            table: table.clone().into(),
+            options: options.clone(),
+            delimiter,
+            needs_quotes: std::array::from_fn(|byte| byte as u8 <= highest || byte as u8 == escape),
+            check_numbers: delimiter.is_ascii_alphanumeric() || b"+-.".contains(&delimiter),
+        };
+        encoder.encode(&RecordBatch::new_empty(encoder.table.clone()), None, &mut Vec::new())?;
+        Ok(encoder)
+    }
+
+    fn writer<'a>(&self, name: &str, array: &'a dyn Array) -> Result<Writer<'a>, FormatError> {
+        let style = Style { iso_timestamps: false, plain_decimals: self.options.plain_decimals };
+        let cells = |array| Cells::new(name, array, style);
+        Ok(match array.data_type() {
+            DataType::List(_) => {
+                let list = array.as_list::<i32>();
+                Writer::List(array, list.value_offsets(), cells(list.values())?)
+            }
+            DataType::Struct(_) => {
+                let fields = array.as_struct().columns().iter().map(|field| cells(field));
+                Writer::Row(array, fields.collect::<Result<_, _>>()?)
+            }
+            _ => Writer::Scalar(cells(array)?),
+        })
+    }
+
+    /// `scratch` is for values that must be looked at before they are written.
+    #[inline]
+    fn write(
+        &self,
+        writer: &Writer,
+        row: usize,
+        scratch: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
+        scratch.clear();
+        match writer {
+            Writer::Scalar(cells) if cells.is_null(row) => self.write_null(out),
+            Writer::List(array, ..) | Writer::Row(array, _) if array.is_null(row) => {
+                self.write_null(out)
+            }
+            Writer::Scalar(cells) if cells.are_numbers() && !self.check_numbers => {
+                cells.write(row, out)
+            }
+            Writer::Scalar(cells) => {
+                let text = cells.text(row).unwrap_or_else(|| {
+                    cells.write(row, scratch);
+                    scratch
+                });
+                self.write_text(text, out)?;
+            }
+            Writer::List(_, offsets, items) => {
+                let range = offsets[row] as usize..offsets[row + 1] as usize;
+                self.join(range.map(|item| (items, item)), scratch)?;
+                self.write_text(scratch, out)?;
+            }
+            Writer::Row(_, fields) => {
+                self.join(fields.iter().map(|field| (field, row)), scratch)?;
+                self.write_text(scratch, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_null(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.options.null_literal.as_deref().unwrap_or_default().as_bytes());
+    }
+
+    fn join<'a>(
+        &self,
+        elements: impl Iterator<Item = (&'a Cells<'a>, usize)>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
+        let delimiter = self.options.element_delimiter.as_bytes();
+        for (index, (cells, row)) in elements.enumerate() {
+            if index > 0 {
+                out.extend_from_slice(delimiter);
+            }
+            let start = out.len();
+            if cells.is_null(row) {
+                self.write_null(out)
+            } else {
+                cells.write(row, out)
+            }
+            if memmem::find(&out[start..], delimiter).is_some() {
+                return Err(format!(
+                    "the element {} would be read as several; set another 'csv.array-element-delimiter'",
+                    excerpt(&out[start..])
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_text(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        let Some(quote) = self.options.quote else { return self.write_escaped(text, out) };
+        let is_long = text.len() > LONGEST_BARE_TEXT
+            && text.iter().filter(|&&byte| byte as i8 >= -0x40).nth(LONGEST_BARE_TEXT).is_some();
+        if !is_long
+            && !text.iter().any(|&byte| self.needs_quotes[usize::from(byte)])
+            && text.first() != Some(&b'#')
+        {
+            out.extend_from_slice(text);
+            return Ok(());
+        }
+        out.push(quote);
+        while let Some(mark) = memchr2(quote, self.options.escape.unwrap_or(quote), text) {
+            out.extend_from_slice(&text[..=mark]);
+            out.push(text[mark]);
+            text = &text[mark + 1..];
+        }
+        out.extend_from_slice(text);
+        out.push(quote);
+        Ok(())
+    }
+
+    fn write_escaped(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        for &byte in text {
+            let special = [self.delimiter, b'\n', b'\r'].contains(&byte);
+            match self.options.escape {
+                Some(escape) if special || byte == escape => out.push(escape),
+                None if special => {
+                    return Err(format!(
+                        "{} holds the delimiter or a line break; allow quotes or set 'csv.escape-character'",
+                        excerpt(text)
+                    ));
+                }
+                _ => {}
+            }
+            out.push(byte);
+        }
+        Ok(())
+    }
+}
+
+impl Encoder for CsvEncoder {
+    fn encode(
+        &mut self,
+        rows: &RecordBatch,
+        _: Option<&BooleanBuffer>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), FormatError> {
+        let writers = (self.table.fields().iter().zip(rows.columns()))
+            .map(|(field, column)| self.writer(field.name(), column))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut scratch = Vec::new();
+        for row in 0..rows.num_rows() {
+            for (index, writer) in writers.iter().enumerate() {
+                if index > 0 {
+                    out.push(self.delimiter);
+                }
+                self.write(writer, row, &mut scratch, out).map_err(|cause| {
+                    FormatError(format!("column `{}`: {cause}", self.table.field(index).name()))
+                })?;
+            }
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::DataType::{Int32, Utf8};
+use arrow::datatypes::Schema;
+use chrono_tz::Tz;
+use rand::prelude::*;
+
+use super::CsvOptions;
+use crate::columnar::testing::*;
+use crate::columnar::{Block, Format};
+
+fn csv() -> Format {
+    Format::Csv(CsvOptions::default())
+}
+
+fn users() -> Schema {
+    table([("user_id", Int32), ("name", Utf8)])
+}
+
+#[test]
+fn every_type_is_written_as_flink_writes_it() {
+    let flink = "true,1,1.1,1.0E7,1E+5,plain,aGk=,2026-01-02,01:02:03.45,\"2026-01-02 03:04:05.12\",\
+                 \"2026-01-02 03:04:05.12Z\",\"a;;x y\",1;q\n\
+                 ,,NaN,1.234E-4,0,\"a \"\"b\"\"\n\",,,,,,,\n\
+                 ,,,,,abcdefghijklmnopqrstuvwx,,,,,,,\n\
+                 ,,,,,\"abcdefghijklmnopqrstuvwxy\",,,,,,,\n\
+                 ,,,,,,,,,,,,\n";
+    assert_eq!(write(&csv(), &read(&csv(), &every_type(), flink).unwrap()), flink);
+}
+
+#[test]
+fn files_are_read_however_they_were_saved() {
+    for input in [
+        "1,a\n2,b",
+        "\u{feff}1,a\r\n\r\n\"2\",\"b\",\r\n",
+        "1,a\r2,b\r",
+        "user_id,name\n1,a\n,\nuser_id,name\n2,b\n",
+        "Name;Note;User ID\na;x,y;1\nb;;2\n",
+        "Our users,\n\nUSER_ID,NAME\n 1 ,a\n2.0,b\n",
+        "sep=|\nuser_id|name\n1|a\n2|b\n",
+        "user_id,called\n1,a\n2,b\n",
+    ] {
+        let rows = shown(read(&csv(), &users(), input));
+        assert_eq!(rows, r#"{"user_id":1,"name":"a"} {"user_id":2,"name":"b"}"#, "{input}");
+    }
+}
+
+#[test]
+fn a_bad_row_is_reported_with_line_field_and_cause() {
+    for (input, message) in [
+        (&b"1,\"a\nb\"\nx,c\n"[..], "line 3, field `user_id`: cannot read `x` as INT"),
+        (b"1,a\n2\n", "line 2: the line has 1 field and the table 2"),
+        (b"1,a,b\n", "line 1: the line has 3 fields and the table 2"),
+        (b"1;a\n", "line 1: the line has 1 field and the table 2; set 'csv.field-delimiter' = ';'"),
+        (b"1,a\n2,\"b\n3,c\n", "line 2: a quote is opened and never closed"),
+        (b"1,\"a\"b\n", "line 1: text follows a closing quote"),
+        (b"1,K\xf6ln\n", "line 1: the text is not UTF-8"),
+        (b"\xff\xfe1\0", "line 1: the file is UTF-16"),
+        (b"town,user_id\n", "line 1: the header lacks `name`"),
+        (b"name,user_id,name\n", "line 1: the header names `name` twice"),
+    ] {
+        let error = shown(read(&csv(), &users(), input));
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn an_unknown_header_is_not_counted_by_a_query_that_reads_no_number() {
+    let input = b"key,who\n1,a\n";
+    assert!(
+        shown(read_in_blocks(&csv(), &users(), &[1], input, 99)).contains("looks like a header")
+    );
+    let told = Format::Csv(CsvOptions { header: Some(true), ..Default::default() });
+    assert_eq!(shown(read_in_blocks(&told, &users(), &[1], input, 99)), r#"{"name":"a"}"#);
+}
+
+#[test]
+fn the_header_still_holds_after_resuming() {
+    let input = b"name;user_id\na;1\nb;2\n";
+    let mut decoder = csv().decoder(&users(), &[0], Tz::UTC).unwrap();
+    decoder.resume(input).unwrap();
+    let rest = Block { at_start: false, ..Block::whole(&input[17..]) };
+    assert_eq!(shown(decoder.decode(rest).map(|decoded| decoded.rows)), r#"{"user_id":2}"#);
+}
+
+#[test]
+fn options_relax_what_is_read() {
+    let format = Format::Csv(CsvOptions {
+        null_literal: Some("N".into()),
+        allow_comments: true,
+        trim_spaces: true,
+        ignore_parse_errors: true,
+        ..Default::default()
+    });
+    let rows = read(&format, &users(), "# note\nN,  a \nx, \"b, c\"\n3\n4,N\n5,\"e\"e\n6,f,f\n");
+    assert_eq!(shown(rows), r#"{"name":"a"} {"name":"b, c"} {"user_id":3} {"user_id":4}"#);
+}
+
+#[test]
+fn what_could_not_be_read_back_is_not_written() {
+    let bare = Format::Csv(CsvOptions { quote: None, ..Default::default() });
+    for (format, row) in [(csv(), r#"{"a":["x;y"]}"#), (bare, r#"{"s":"x,y"}"#)] {
+        let rows = read(&json(), &every_type(), row).unwrap();
+        assert!(
+            format.encoder(&every_type()).unwrap().encode(&rows, None, &mut Vec::new()).is_err()
+        );
+    }
+}
+
+#[test]
+fn any_text_survives_any_dialect_and_block_size() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let letters: Vec<char> = "an0 ,;|\t\"'\\#\r\né".chars().collect();
+    let table = table([("one", Utf8), ("two", Utf8)]);
+    for (delimiter, quote, escape) in
+        [(b',', Some(b'"'), None), (b'|', Some(b'\''), Some(b'\\')), (b';', None, Some(b'\\'))]
+    {
+        let format = Format::Csv(CsvOptions {
+            delimiter: Some(delimiter),
+            quote,
+            escape,
+            ..Default::default()
+        });
+        let mut text = || {
+            (0..rng.random_range(0..40))
+                .map(|_| letters.choose(&mut rng).unwrap())
+                .collect::<String>()
+        };
+        let mut column = || Arc::new(StringArray::from_iter_values((0..8000).map(|_| text())));
+        let rows = RecordBatch::try_new(table.clone().into(), vec![column(), column()]).unwrap();
+        let written = write(&format, &rows);
+        assert!(written.len() > Block::HEAD);
+        assert_eq!(read_in_blocks(&format, &table, &[0, 1], written.as_bytes(), 50).unwrap(), rows);
+    }
+}

@@ -1,0 +1,205 @@
+//! Writes rows as JSON lines.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+
+use super::{JsonOptions, scan};
+use crate::columnar::{Cells, Encoder, FormatError, Style};
+
+/// Writes each row as an object on a line of its own.
+pub struct JsonEncoder {
+    table: SchemaRef,
+    options: JsonOptions,
+}
+
+impl JsonEncoder {
+    /// An encoder for batches with the types of `table`, whose names it writes.
+    pub fn new(table: &Schema, options: &JsonOptions) -> Result<Self, FormatError> {
+        let encoder = Self { table: table.clone().into(), options: options.clone() };
+        encoder.encode_between(
+            &RecordBatch::new_empty(encoder.table.clone()),
+            &mut Vec::new(),
+            |_| ("", ""),
+        )?;
+        Ok(encoder)
+    }
+
+    /// Writes each row's object between the two texts that `frame` gives for it.
+    pub(super) fn encode_between(
+        &self,
+        rows: &RecordBatch,
+        out: &mut Vec<u8>,
+        frame: impl Fn(usize) -> (&'static str, &'static str),
+    ) -> Result<(), FormatError> {
+        let columns = rows.columns().iter().map(AsRef::as_ref);
+        let object =
+            Writer { nulls: None, shape: object(self.table.fields(), columns, &self.options)? };
+        for row in 0..rows.num_rows() {
+            let (before, after) = frame(row);
+            out.extend_from_slice(before.as_bytes());
+            object.write(row, out);
+            out.extend_from_slice(after.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+impl Encoder for JsonEncoder {
+    fn encode(
+        &mut self,
+        rows: &RecordBatch,
+        _: Option<&BooleanBuffer>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), FormatError> {
+        self.encode_between(rows, out, |_| ("", "\n"))
+    }
+}
+
+/// Writes the values of one array.
+struct Writer<'a> {
+    nulls: Option<&'a NullBuffer>,
+    shape: Shape<'a>,
+}
+
+enum Shape<'a> {
+    Scalar(Cells<'a>),
+    List(&'a [i32], Box<Writer<'a>>),
+    Map(&'a [i32], Cells<'a>, Box<Writer<'a>>),
+    /// Each field with its `"name":`.
+    Object {
+        fields: Vec<(Vec<u8>, Writer<'a>)>,
+        omit_nulls: bool,
+    },
+}
+
+fn object<'a>(
+    fields: &Fields,
+    columns: impl Iterator<Item = &'a dyn Array>,
+    options: &JsonOptions,
+) -> Result<Shape<'a>, FormatError> {
+    let fields = fields.iter().zip(columns).map(|(field, column)| {
+        let mut key = Vec::new();
+        write_string(field.name().as_bytes(), &mut key);
+        key.push(b':');
+        Ok((key, Writer::new(field, column, options)?))
+    });
+    Ok(Shape::Object {
+        fields: fields.collect::<Result<_, _>>()?,
+        omit_nulls: options.omit_null_fields,
+    })
+}
+
+impl<'a> Writer<'a> {
+    fn new(
+        field: &Field,
+        array: &'a dyn Array,
+        options: &JsonOptions,
+    ) -> Result<Self, FormatError> {
+        let style = Style {
+            iso_timestamps: options.iso_timestamps,
+            plain_decimals: options.plain_decimals,
+        };
+        let shape = match array.data_type() {
+            DataType::List(_) => {
+                let list = array.as_list::<i32>();
+                Shape::List(
+                    list.value_offsets(),
+                    Box::new(Self::new(field, list.values(), options)?),
+                )
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let values = Box::new(Self::new(field, map.values(), options)?);
+                Shape::Map(
+                    map.value_offsets(),
+                    Cells::new(field.name(), map.keys(), style)?,
+                    values,
+                )
+            }
+            DataType::Struct(fields) => {
+                object(fields, array.as_struct().columns().iter().map(AsRef::as_ref), options)?
+            }
+            _ => Shape::Scalar(Cells::new(field.name(), array, style)?),
+        };
+        Ok(Self { nulls: array.nulls(), shape })
+    }
+
+    fn is_null(&self, row: usize) -> bool {
+        match &self.shape {
+            Shape::Scalar(cells) => cells.is_null(row),
+            _ => self.nulls.is_some_and(|nulls| nulls.is_null(row)),
+        }
+    }
+
+    fn write(&self, row: usize, out: &mut Vec<u8>) {
+        let range = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+        match &self.shape {
+            _ if self.is_null(row) => out.extend_from_slice(b"null"),
+            Shape::Scalar(cells) if cells.is_literal(row) => cells.write(row, out),
+            Shape::Scalar(cells) => write_quoted(cells, row, out),
+            Shape::List(offsets, items) => {
+                write_all(*b"[]", range(offsets), out, |item, out| items.write(item, out))
+            }
+            Shape::Map(offsets, keys, values) => {
+                write_all(*b"{}", range(offsets), out, |entry, out| {
+                    write_quoted(keys, entry, out);
+                    out.push(b':');
+                    values.write(entry, out);
+                })
+            }
+            Shape::Object { fields, omit_nulls } => {
+                let shown = fields.iter().filter(|(_, value)| !(*omit_nulls && value.is_null(row)));
+                write_all(*b"{}", shown, out, |(key, value), out| {
+                    out.extend_from_slice(key);
+                    value.write(row, out);
+                })
+            }
+        }
+    }
+}
+
+fn write_all<T>(
+    [open, close]: [u8; 2],
+    items: impl Iterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    out.push(open);
+    for (index, item) in items.enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(item, out);
+    }
+    out.push(close);
+}
+
+fn write_quoted(cells: &Cells, row: usize, out: &mut Vec<u8>) {
+    if let Some(text) = cells.text(row) {
+        return write_string(text, out);
+    }
+    out.push(b'"');
+    cells.write(row, out);
+    out.push(b'"');
+}
+
+fn write_string(mut text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    loop {
+        let (plain, rest) = text.split_at(scan::next_special::<true>(text, 0));
+        out.extend_from_slice(plain);
+        let [special, rest @ ..] = rest else { break };
+        match special {
+            b'"' | b'\\' => out.extend([b'\\', *special]),
+            b'\n' => out.extend(b"\\n"),
+            b'\r' => out.extend(b"\\r"),
+            b'\t' => out.extend(b"\\t"),
+            0x08 => out.extend(b"\\b"),
+            0x0c => out.extend(b"\\f"),
+            _ => out.extend(format!("\\u{special:04X}").bytes()),
+        }
+        text = rest;
+    }
+    out.push(b'"');
+}
