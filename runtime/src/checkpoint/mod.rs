@@ -1,0 +1,8 @@
+//! When checkpoints are taken, and how they are stored.
+
+mod coordinator;
+mod files;
+mod storage;
+
+pub use coordinator::{Action, Coordinator, Event};
+pub use storage::{FORMAT_VERSION, Storage};

@@ -1,0 +1,128 @@
+//! What can go wrong in a job, and whether a restart can help.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+
+/// The result of anything that the engine does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a job cannot start or go on.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// The job's definition, settings or arguments are wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// A source met a row that it cannot read.
+    #[error(
+        "{split}, line {line}{}: {cause}. Mend or remove that row and run the job again",
+        field.as_ref().map(|field| format!(", field `{field}`")).unwrap_or_default()
+    )]
+    BadRow {
+        /// The file, partition or shard.
+        split: String,
+        /// Counted from 1.
+        line: u64,
+        /// The field at fault, if it is a single one.
+        field: Option<String>,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A result cannot be computed from a row's values, as on overflow.
+    #[error("{0}")]
+    Value(String),
+    /// The job's code panicked.
+    #[error("the job's code panicked: {0}. Mend it and run the job again")]
+    Panic(String),
+    /// The operating system refused something.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was tried, as a verb.
+        action: &'static str,
+        /// On which file or folder.
+        path: PathBuf,
+        /// The system's answer.
+        cause: String,
+    },
+    /// A checkpoint cannot be written or restored.
+    #[error("{0}")]
+    Checkpoint(String),
+    /// RocksDB failed on this worker's disk.
+    #[error("local state failed: {0}. Check the disk that holds the worker's folder")]
+    LocalState(#[from] rocksdb::Error),
+    /// A peer or service is out of reach, which may pass.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A worker reported a failure that will repeat.
+    #[error("{0}")]
+    Worker(String),
+    /// A fault in Millrace itself.
+    #[error("internal error: {0}. Please report this as a bug")]
+    Internal(String),
+    /// Another error, with the node in which it arose.
+    #[error("in `{operator}`: {cause}")]
+    InOperator {
+        /// The node's name.
+        operator: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+}
+
+impl Error {
+    /// Whether restarting from the last checkpoint may succeed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::InOperator { cause, .. } => cause.is_transient(),
+            other => matches!(other, Self::Unavailable(_)),
+        }
+    }
+
+    /// Errors travel up a chain of operators, so the first name given is the right one.
+    pub(crate) fn in_operator(self, name: &str) -> Self {
+        match self {
+            named @ Self::InOperator { .. } => named,
+            cause => Self::InOperator { operator: name.to_owned(), cause: Box::new(cause) },
+        }
+    }
+
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::Panic(text.unwrap_or("no message").to_owned())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        match error.try_into_panic() {
+            Ok(payload) => Self::from_panic(payload),
+            Err(_) => Self::Unavailable("the worker is stopping".into()),
+        }
+    }
+}
+
+/// Adds the action and the path to an I/O error.
+pub trait IoContext<T> {
+    /// `action` completes "cannot … PATH".
+    fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for std::io::Result<T> {
+    fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io {
+            action,
+            path: path.as_ref().to_owned(),
+            cause: cause.to_string(),
+        })
+    }
+}
+
+/// A clause that suggests the known name nearest to `unknown`, to append to a message.
+pub fn did_you_mean<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let unknown = unknown.to_lowercase();
+    known
+        .into_iter()
+        .min_by_key(|name| strsim::damerau_levenshtein(&unknown, &name.to_lowercase()))
+        .map(|name| format!("; did you mean `{name}`?"))
+        .unwrap_or_default()
+}

@@ -1,0 +1,192 @@
+//! A job as nodes and edges.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::exchange::{Codec, KeyedShuffle, Shuffle};
+use crate::operator::{Context, Operator};
+use crate::settings::Settings;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::{Error, Result};
+
+type Factory = dyn Fn(&mut Context<'_>) -> Result<Box<dyn Operator>> + Send + Sync;
+
+/// One of a node's outputs. Any number of edges may read it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Outlet {
+    pub(crate) node: usize,
+    pub(crate) port: usize,
+}
+
+impl Outlet {
+    /// The same node's side output numbered `port`, from 1.
+    pub fn side(self, port: usize) -> Self {
+        Self { port, ..self }
+    }
+
+    /// An edge on which rows stay in their subtask.
+    pub fn forward(self) -> Edge {
+        Edge { from: self, shuffle: None }
+    }
+
+    /// An edge that takes [`Keyed`](crate::exchange::Keyed) rows to the owners of their keys.
+    pub fn by_key(self, codec: impl Codec) -> Edge {
+        Edge { from: self, shuffle: Some(Arc::new(KeyedShuffle(codec))) }
+    }
+}
+
+/// An input of a node.
+#[derive(Clone)]
+pub struct Edge {
+    pub(crate) from: Outlet,
+    pub(crate) shuffle: Option<Arc<dyn Shuffle>>,
+}
+
+pub(crate) enum Role {
+    Source(Arc<dyn Source>),
+    Operator(Box<Factory>),
+    Sink(Arc<dyn Sink>),
+}
+
+pub(crate) struct Node {
+    pub name: String,
+    /// Present for every node that takes part in checkpoints.
+    pub layout: Option<String>,
+    pub role: Role,
+    pub inputs: Vec<Edge>,
+}
+
+impl Node {
+    /// Whether the node runs in its producer's task.
+    pub fn is_chained(&self) -> bool {
+        matches!(self.inputs.as_slice(), [Edge { shuffle: None, .. }])
+    }
+}
+
+/// A job. Every node runs at the job's parallelism.
+pub struct Graph {
+    name: String,
+    /// How the job runs.
+    pub settings: Settings,
+    /// Whatever defines the job's results and the nodes do not show, such as its arguments or its
+    /// SQL. A finished job is taken to be the same one only if this is equal too.
+    pub definition: String,
+    pub(crate) nodes: Vec<Node>,
+}
+
+impl Graph {
+    /// A job without nodes.
+    pub fn new(name: impl Into<String>, settings: Settings) -> Self {
+        Self { name: name.into(), settings, definition: String::new(), nodes: Vec::new() }
+    }
+
+    /// The job's name, unless `pipeline.name` replaces it.
+    pub fn name(&self) -> &str {
+        self.settings.name.as_deref().unwrap_or(&self.name)
+    }
+
+    /// Adds a source. Its positions are restored by `name`, provided that `layout` is unchanged.
+    pub fn source(&mut self, name: &str, layout: &str, source: Arc<dyn Source>) -> Outlet {
+        self.add(name, Some(layout), Role::Source(source), Vec::new())
+    }
+
+    /// Adds an operator that keeps nothing across a barrier. Its ports follow `inputs`.
+    pub fn stateless<O: Operator + 'static>(
+        &mut self,
+        name: &str,
+        inputs: impl IntoIterator<Item = Edge>,
+        create: impl Fn(&mut Context<'_>) -> Result<O> + Send + Sync + 'static,
+    ) -> Outlet {
+        self.add(name, None, operator(create), inputs.into_iter().collect())
+    }
+
+    /// Adds an operator with state, which is restored by `name`. `layout` describes everything
+    /// that gives the state its meaning; a restore into another layout is refused.
+    pub fn stateful<O: Operator + 'static>(
+        &mut self,
+        name: &str,
+        layout: &str,
+        inputs: impl IntoIterator<Item = Edge>,
+        create: impl Fn(&mut Context<'_>) -> Result<O> + Send + Sync + 'static,
+    ) -> Outlet {
+        self.add(name, Some(layout), operator(create), inputs.into_iter().collect())
+    }
+
+    /// Adds a sink. Its pending output is restored by `name`, and only to the same destination.
+    pub fn sink(&mut self, name: &str, input: Edge, sink: Arc<dyn Sink>) {
+        let layout = format!("sink to {}", sink.destination().as_deref().unwrap_or("nowhere"));
+        self.add(name, Some(&layout), Role::Sink(sink), vec![input]);
+    }
+
+    /// Whether an edge reads `outlet`.
+    pub fn is_read(&self, outlet: Outlet) -> bool {
+        self.nodes.iter().flat_map(|node| &node.inputs).any(|edge| edge.from == outlet)
+    }
+
+    /// Equal for processes that built the same job, whatever its settings.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = Xxh3::new();
+        hasher.update(self.definition.as_bytes());
+        for node in &self.nodes {
+            let layout = node.layout.as_deref().unwrap_or_default();
+            hasher.update(format!("\0{}\0{layout}", node.name).as_bytes());
+            for Edge { from, shuffle } in &node.inputs {
+                hasher.update(
+                    format!("\0{} {} {}", from.node, from.port, shuffle.is_some()).as_bytes(),
+                );
+            }
+        }
+        hasher.digest()
+    }
+
+    /// Refuses a job that cannot run.
+    pub fn validate(&self) -> Result<()> {
+        if self.sinks().next().is_none() {
+            return Err(Error::Invalid(
+                "the job has no sink, so it would do nothing. Add one".into(),
+            ));
+        }
+        let mut names = HashSet::new();
+        match self.checkpointed().find(|(node, _)| !names.insert(&node.name)) {
+            Some((node, _)) => Err(Error::Invalid(format!(
+                "`{}` names two sources, sinks or stateful operators. State is restored by name, \
+                 so give each its own",
+                node.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn checkpointed(&self) -> impl Iterator<Item = (&Node, &str)> {
+        self.nodes.iter().filter_map(|node| Some((node, node.layout.as_deref()?)))
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&str, &Arc<dyn Source>)> {
+        self.nodes.iter().filter_map(|node| match &node.role {
+            Role::Source(source) => Some((node.name.as_str(), source)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn sinks(&self) -> impl Iterator<Item = (&str, &Arc<dyn Sink>)> {
+        self.nodes.iter().filter_map(|node| match &node.role {
+            Role::Sink(sink) => Some((node.name.as_str(), sink)),
+            _ => None,
+        })
+    }
+
+    fn add(&mut self, name: &str, layout: Option<&str>, role: Role, inputs: Vec<Edge>) -> Outlet {
+        let (name, layout) = (name.to_owned(), layout.map(str::to_owned));
+        self.nodes.push(Node { name, layout, role, inputs });
+        Outlet { node: self.nodes.len() - 1, port: 0 }
+    }
+}
+
+fn operator<O: Operator + 'static>(
+    create: impl Fn(&mut Context<'_>) -> Result<O> + Send + Sync + 'static,
+) -> Role {
+    Role::Operator(Box::new(move |context| Ok(Box::new(create(context)?))))
+}

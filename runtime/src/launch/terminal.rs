@@ -1,0 +1,63 @@
+//! An embedded run as a person sees it: live progress, Ctrl-C, and a summary.
+
+use std::io::IsTerminal;
+use std::time::Instant;
+
+use tracing_subscriber::EnvFilter;
+
+use super::Embedded;
+use crate::control::{Outcome, Update};
+use crate::graph::Graph;
+use crate::progress::{self, LiveLine};
+use crate::{Error, Result};
+
+/// Logs to standard error at `default_level`, or as `MILLRACE_LOG` says. Later calls do nothing.
+pub fn init_logging(default_level: &str) {
+    let filter = EnvFilter::try_from_env("MILLRACE_LOG").unwrap_or_else(|_| default_level.into());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let _ = logger.with_ansi(std::io::stderr().is_terminal()).with_target(false).try_init();
+}
+
+/// Runs a job in this process until it ends or is interrupted, and reports on standard error.
+pub fn run_in_terminal(graph: Graph, fresh: bool) -> Result<Outcome> {
+    let (name, started) = (graph.name().to_owned(), Instant::now());
+    let embedded = Embedded { fresh, ..Embedded::default() };
+    let (mut line, mut last_checkpoint, mut checkpoints) = (LiveLine::default(), None, 0);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.map_err(|cause| Error::Unavailable(format!("cannot start: {cause}")))?;
+    let cancel = embedded.cancel.clone();
+    runtime.spawn(async move {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            cancel.cancel();
+        }
+    });
+    let finished = runtime.block_on(embedded.run(graph, |update| match update {
+        Update::Progress(progress) => line.show(progress, last_checkpoint),
+        Update::Checkpoint(completed) => {
+            tracing::info!(completed.id, completed.bytes, ?completed.duration, "checkpoint");
+            last_checkpoint = Some(completed.id);
+            checkpoints += 1;
+        }
+        Update::Began(_) | Update::Running => {}
+    }));
+    runtime.shutdown_background();
+    line.clear();
+    let finished = finished?;
+    if finished.had_finished {
+        eprintln!("`{name}` had already finished on this input; --fresh runs it again.");
+        return Ok(finished.outcome);
+    }
+    let ending = match finished.outcome {
+        Outcome::Finished => "finished in",
+        Outcome::Cancelled => "was interrupted after",
+    };
+    let resumed = finished.resumed_from.map(|id| format!(", resumed from checkpoint {id}"));
+    eprintln!(
+        "`{name}` {ending} {:.2} s: {}; checkpoints: {checkpoints}{}.",
+        started.elapsed().as_secs_f64(),
+        progress::summary(&finished.progress),
+        resumed.unwrap_or_default()
+    );
+    Ok(finished.outcome)
+}

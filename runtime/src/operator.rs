@@ -1,0 +1,142 @@
+//! What an operator implements, and what the engine gives it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use millrace_proto::SubtaskState;
+
+use crate::batch::Batch;
+use crate::metrics::Metrics;
+use crate::state::{Cache, Store};
+pub use crate::task::Output;
+use crate::time::{NO_WATERMARK, SplitClock, Timestamp};
+use crate::{Error, Result};
+
+/// One subtask's instance of a node. It lives on its slot's thread, and is never called while
+/// another of its calls is under way.
+///
+/// [`Output::emit`] waits when the consumer is out of credit, which lets the slot's other tasks
+/// run. So an operator with much to say emits it a batch at a time.
+#[async_trait(?Send)]
+pub trait Operator {
+    /// Handles a batch from the input numbered `port`.
+    async fn process(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()>;
+
+    /// Emits all that is due now that every input has reached `watermark`. The engine then
+    /// forwards [`Self::output_watermark`]. The last call has [`crate::time::END_OF_TIME`].
+    async fn advance(&mut self, _watermark: Timestamp, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// The watermark to forward, asked after every call. No later result may be at or before it.
+    fn output_watermark(&self, input: Timestamp) -> Timestamp {
+        input
+    }
+
+    /// Whether the output watermark moves even while the input is idle.
+    fn keeps_own_time(&self) -> bool {
+        false
+    }
+
+    /// Emits whatever is held back outside of state. Called ahead of each barrier, before
+    /// [`Self::finish`], and whenever the task runs out of input.
+    async fn flush(&mut self, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// The time on the wall clock at which [`Self::wake`] is wanted, asked after every call.
+    fn wake_at(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// The clock has reached [`Self::wake_at`].
+    async fn wake(&mut self, _now: Timestamp, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// No more rows will come on `port`. After a restore this is said again, unless the operator
+    /// had finished.
+    async fn end_input(&mut self, _port: usize, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// The last call of the job's life: all input has ended. State is discarded afterwards.
+    async fn finish(&mut self, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// All of the operator's state. The engine checkpoints it, and between calls moves it to disk
+    /// when memory is short. Slots are therefore valid only within one call.
+    fn state(&mut self) -> Vec<&mut dyn Cache> {
+        Vec::new()
+    }
+}
+
+/// The surroundings in which an operator is created.
+pub struct Context<'a> {
+    /// Which instance this is, from 0.
+    pub subtask: usize,
+    /// How many instances there are.
+    pub parallelism: usize,
+    /// The bytes that the operator may use for buffers outside of state.
+    pub buffer_budget: usize,
+    pub(crate) store: &'a Store,
+    pub(crate) restored: &'a [&'a SubtaskState],
+    pub(crate) metrics: &'a Arc<Metrics>,
+    pub(crate) split_clock: &'a mut Option<SplitClock>,
+}
+
+impl Context<'_> {
+    /// Where the tables and timers of a stateful node live.
+    pub fn store(&self) -> &Store {
+        self.store
+    }
+
+    /// The last watermark that [`Operator::advance`] got before the restored checkpoint.
+    pub fn restored_watermark(&self) -> Timestamp {
+        self.restored.iter().map(|state| state.input_watermark).max().unwrap_or(NO_WATERMARK)
+    }
+
+    /// The last watermark that was forwarded before the restored checkpoint.
+    pub fn restored_output_watermark(&self) -> Timestamp {
+        self.restored.iter().map(|state| state.output_watermark).max().unwrap_or(NO_WATERMARK)
+    }
+
+    /// Where to count late rows. A stateful node's count is checkpointed.
+    pub fn late_rows(&self) -> LateRows {
+        LateRows(self.metrics.clone())
+    }
+
+    /// The clock for assigning event time. The operator must be chained to a source, with nothing
+    /// in between that holds rows back.
+    pub fn split_clock(&mut self) -> Result<SplitClock> {
+        self.split_clock.take().ok_or_else(|| {
+            Error::Invalid(
+                "event time can be assigned once for each source, and only before its rows are \
+                 repartitioned or merged. Move it closer to the source"
+                    .into(),
+            )
+        })
+    }
+}
+
+/// Counts the rows that came too late, for the job's status and summary.
+#[derive(Clone)]
+pub struct LateRows(Arc<Metrics>);
+
+impl LateRows {
+    /// Counts `rows` more.
+    pub fn add(&self, rows: u64) {
+        self.0.late_rows.add(rows);
+    }
+}
+
+/// An operator that turns each batch into another.
+pub struct MapBatches<F>(pub F);
+
+#[async_trait(?Send)]
+impl<F: FnMut(Batch) -> Result<Batch>> Operator for MapBatches<F> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        out.emit((self.0)(batch)?).await
+    }
+}

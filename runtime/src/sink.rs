@@ -1,0 +1,56 @@
+//! What a sink implements: writing, and a commit in two phases.
+
+use crate::Result;
+use crate::batch::Batch;
+
+/// One run of a job, from a start or restart to the next.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attempt {
+    /// The same for all attempts of a job; only letters and digits.
+    pub lineage: String,
+    /// Higher than that of every earlier attempt.
+    pub epoch: u64,
+}
+
+/// A destination for rows.
+pub trait Sink: Send + Sync + 'static {
+    /// Where committed output goes, if the sink commits any. An embedded job that does is always
+    /// checkpointed, and recognised on a rerun by its name and destinations.
+    fn destination(&self) -> Option<String> {
+        None
+    }
+
+    /// Called on one worker before any writer opens. `restored` is what the restored checkpoint
+    /// left pending, and `None` on a fresh start. Commits that, and removes whatever else earlier
+    /// attempts left uncommitted.
+    fn recover(&self, _attempt: &Attempt, _restored: Option<&[Vec<u8>]>) -> Result<()> {
+        Ok(())
+    }
+
+    /// A writer for one subtask.
+    fn open(&self, attempt: &Attempt, subtask: usize) -> Result<Box<dyn SinkWriter>>;
+
+    /// Makes prepared output visible, off the slot's thread. Doing so again must be harmless.
+    fn commit(&self, _pending: &[Vec<u8>]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes one subtask's rows, on its slot's thread.
+pub trait SinkWriter {
+    /// Takes some rows.
+    fn write(&mut self, batch: Batch) -> Result<()>;
+
+    /// The first phase, at a barrier: closes what was written since the last one.
+    fn prepare(&mut self) -> Result<Option<Prepared>> {
+        Ok(None)
+    }
+}
+
+/// Output that waits for its checkpoint to complete.
+pub struct Prepared {
+    /// Stored in the checkpoint, and later given to [`Sink::commit`].
+    pub pending: Vec<u8>,
+    /// Runs off the slot's thread; the checkpoint waits for it and fails with it.
+    pub make_durable: Box<dyn FnOnce() -> Result<()> + Send>,
+}

@@ -1,0 +1,107 @@
+//! A table for each of many times.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+
+use super::changes::{Changes, Prefix, parse_key};
+use super::{Cache, Store, Table, Values};
+use crate::Result;
+use crate::time::Timestamp;
+
+/// Tables that are told apart by a time, such as a window's end, and dropped whole.
+pub struct Scopes<V> {
+    store: Store,
+    id: u32,
+    prototype: V,
+    tables: BTreeMap<Timestamp, Scope<V>>,
+    /// The scopes handed out since the last upkeep; only their sizes can have changed.
+    used: Vec<Timestamp>,
+    bytes: usize,
+}
+
+struct Scope<V> {
+    table: Table<V>,
+    bytes: usize,
+}
+
+impl<V: Values> Scopes<V> {
+    /// The tables called `name`, with whatever was restored. `prototype` is an empty column.
+    pub fn open(store: &Store, name: &str, prototype: V) -> Result<Self> {
+        let id = Store::table_id(name);
+        let prefix = |scope| Prefix { table: id, scope };
+        let mut tables = BTreeMap::new();
+        let (first, last) = (prefix(Timestamp::MIN), prefix(Timestamp::MAX));
+        if let Some(mut entries) = store.range(&first.bytes(), last.end())? {
+            while let Some(key) = entries.key() {
+                let (scope, ..) = parse_key(key)?;
+                let table = Table::new(store.clone(), prefix(scope), prototype.empty(), true);
+                tables.insert(scope, Scope { table, bytes: 0 });
+                entries.seek(prefix(scope).end());
+            }
+            entries.status()?;
+        }
+        Ok(Self { store: store.clone(), id, prototype, tables, used: Vec::new(), bytes: 0 })
+    }
+
+    /// The table of `scope`, created if need be.
+    pub fn table(&mut self, scope: Timestamp) -> &mut Table<V> {
+        self.used.push(scope);
+        let entry = self.tables.entry(scope).or_insert_with(|| {
+            let prefix = Prefix { table: self.id, scope };
+            let table = Table::new(self.store.clone(), prefix, self.prototype.empty(), false);
+            Scope { table, bytes: 0 }
+        });
+        &mut entry.table
+    }
+
+    /// The earliest scope that has a table.
+    pub fn first(&self) -> Option<Timestamp> {
+        self.tables.keys().next().copied()
+    }
+
+    /// The tables that exist in a range of scopes, in order.
+    pub fn range(
+        &mut self,
+        scopes: impl RangeBounds<Timestamp>,
+    ) -> impl DoubleEndedIterator<Item = (Timestamp, &mut Table<V>)> {
+        self.tables.range_mut(scopes).map(|(&scope, entry)| {
+            self.used.push(scope);
+            (scope, &mut entry.table)
+        })
+    }
+
+    /// Drops every table up to and including the scope `last`.
+    pub fn drop_through(&mut self, last: Timestamp) -> Result<()> {
+        while let Some(entry) = self.tables.first_entry().filter(|entry| *entry.key() <= last) {
+            let mut scope = entry.remove();
+            self.bytes -= scope.bytes;
+            scope.table.clear()?;
+        }
+        Ok(())
+    }
+}
+
+impl<V: Values> Cache for Scopes<V> {
+    fn tidy(&mut self) -> usize {
+        for scope in self.used.drain(..) {
+            if let Some(scope) = self.tables.get_mut(&scope) {
+                self.bytes -= scope.bytes;
+                scope.bytes = scope.table.tidy();
+                self.bytes += scope.bytes;
+            }
+        }
+        self.bytes
+    }
+
+    fn write_back(&mut self, changes: &mut Changes) -> Result<()> {
+        self.tables.values_mut().try_for_each(|scope| scope.table.write_back(changes))
+    }
+
+    fn evict(&mut self) {
+        self.bytes = 0;
+        for scope in self.tables.values_mut() {
+            scope.bytes = 0;
+            scope.table.evict();
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A map from keys to slots, cached in memory and written back to disk.
+
+use super::changes::{Change, Changes, Prefix};
+use super::{Cache, KeyIndex, Scan, Slot, Store, Values};
+use crate::Result;
+use crate::keys::{Key, Keys};
+
+/// The slot holds what the disk has for its key.
+const LOADED: u8 = 1;
+/// The slot is in the list of changed ones.
+const DIRTY: u8 = 2;
+/// The disk may have the key, so vacating the slot takes a deletion.
+const STORED: u8 = 4;
+
+/// Tables smaller than this are not worth searching for vacant slots.
+const MIN_SWEEP: usize = 1 << 16;
+const KEYS_PER_READ: usize = 1024;
+
+/// Keyed state, accessed a batch of keys at a time.
+///
+/// Slots stay valid until the operator's current call returns.
+pub struct Table<V> {
+    pub(super) store: Store,
+    pub(super) prefix: Prefix,
+    pub(super) index: KeyIndex,
+    /// The values, by slot. Changes count only in slots that were located or touched in this call.
+    pub values: V,
+    flags: Vec<u8>,
+    dirty: Vec<Slot>,
+    /// The disk has nothing that is not in memory too.
+    pub(super) is_resident: bool,
+    has_stored: bool,
+    next_sweep: usize,
+}
+
+impl<V: Values> Table<V> {
+    /// The table called `name`, with whatever was restored. `values` is an empty column.
+    pub fn open(store: &Store, name: &str, values: V) -> Result<Self> {
+        let prefix = Prefix { table: Store::table_id(name), scope: 0 };
+        let stored = store.range(&prefix.bytes(), prefix.end())?;
+        Ok(Self::new(store.clone(), prefix, values, stored.is_some_and(|entries| entries.valid())))
+    }
+
+    pub(super) fn new(store: Store, prefix: Prefix, values: V, has_stored: bool) -> Self {
+        Self {
+            store,
+            prefix,
+            index: KeyIndex::default(),
+            values,
+            flags: Vec::new(),
+            dirty: Vec::new(),
+            is_resident: !has_stored,
+            has_stored,
+            next_sweep: MIN_SWEEP,
+        }
+    }
+
+    /// The keys in memory, by slot.
+    pub fn keys(&self) -> &Keys {
+        self.index.keys()
+    }
+
+    /// The keys in memory and their values, both by slot.
+    pub fn keys_and_values(&mut self) -> (&Keys, &mut V) {
+        (self.index.keys(), &mut self.values)
+    }
+
+    /// A slot to update for each key, holding its value or else vacant.
+    pub fn locate<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Result<Vec<Slot>> {
+        let slots = self.locate_unread(keys);
+        self.load(&slots)?;
+        Ok(slots)
+    }
+
+    /// The slot of each key that has a value, to read. To change one, [`Self::touch`] it.
+    pub fn find<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Result<Vec<Option<Slot>>> {
+        let filled = |table: &Self, slot: Slot| Some(slot).filter(|&s| !table.values.is_vacant(s));
+        if self.is_resident {
+            return Ok(keys.map(|key| filled(self, self.index.get(key)?)).collect());
+        }
+        let slots = self.insert(keys);
+        self.load(&slots)?;
+        Ok(slots.into_iter().map(|slot| filled(self, slot)).collect())
+    }
+
+    /// Marks a slot as changed.
+    #[inline]
+    pub fn touch(&mut self, slot: Slot) {
+        let flags = &mut self.flags[slot as usize];
+        if *flags & DIRTY == 0 {
+            *flags |= DIRTY;
+            self.dirty.push(slot);
+        }
+    }
+
+    /// Reads every entry in bounded pieces, wherever it is.
+    pub fn scan(&mut self) -> Result<Scan<'_, V>> {
+        if !self.is_resident {
+            self.store.clone().write_back(&mut [self])?;
+        }
+        Scan::new(self)
+    }
+
+    /// Removes every entry.
+    pub fn clear(&mut self) -> Result<()> {
+        if self.has_stored {
+            self.store.delete_range(self.prefix.bytes().to_vec(), self.prefix.end())?;
+        }
+        *self = Self::new(self.store.clone(), self.prefix, self.values.empty(), false);
+        Ok(())
+    }
+
+    /// Like [`Self::locate`], but leaves what is on disk there.
+    pub(super) fn locate_unread<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Vec<Slot> {
+        let slots = self.insert(keys);
+        slots.iter().for_each(|&slot| self.touch(slot));
+        slots
+    }
+
+    fn insert<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Vec<Slot> {
+        let slots = keys.map(|key| self.index.insert(key)).collect();
+        let len = self.index.keys().len();
+        self.values.grow(len);
+        self.flags.resize(len, if self.is_resident { LOADED } else { STORED });
+        slots
+    }
+
+    fn load(&mut self, slots: &[Slot]) -> Result<()> {
+        if self.is_resident {
+            return Ok(());
+        }
+        let mut missing = slots.to_vec();
+        missing.retain(|&slot| {
+            let flags = &mut self.flags[slot as usize];
+            std::mem::replace(flags, *flags | LOADED) & LOADED == 0
+        });
+        for missing in missing.chunks(KEYS_PER_READ) {
+            let Some(database) = self.store.database()? else { break };
+            let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
+            for key in self.index.keys().picked(missing) {
+                let start = bytes.len();
+                self.prefix.write_key(key.group, key.bytes, &mut bytes);
+                ranges.push(start..bytes.len());
+            }
+            let keys: Vec<_> = ranges.into_iter().map(|range| &bytes[range]).collect();
+            for (&slot, value) in missing.iter().zip(database.get_many(&keys)?) {
+                match value {
+                    Some(value) => self.values.decode(slot, &value)?,
+                    None => self.flags[slot as usize] &= !STORED,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets keys that have gone for good, so that churn alone never forces an eviction.
+    fn sweep(&mut self) {
+        let len = self.flags.len();
+        let is_needed = |&slot: &Slot| {
+            let flags = self.flags[slot as usize];
+            !self.values.is_vacant(slot) || flags & (DIRTY | STORED) == DIRTY | STORED
+        };
+        let kept: Vec<Slot> = (0..len as Slot).filter(is_needed).collect();
+        if kept.len() <= len / 2 {
+            let mut index = KeyIndex::with_capacity(kept.len());
+            self.index.keys().picked(&kept).for_each(|key| _ = index.insert(key));
+            self.index = index;
+            self.values = self.values.take(&kept);
+            self.flags = kept.iter().map(|&slot| self.flags[slot as usize]).collect();
+            let is_dirty = |&slot: &Slot| self.flags[slot as usize] & DIRTY != 0;
+            self.dirty = (0..kept.len() as Slot).filter(is_dirty).collect();
+        }
+        self.next_sweep = (2 * self.flags.len()).max(MIN_SWEEP);
+    }
+}
+
+impl<V: Values> Cache for Table<V> {
+    fn tidy(&mut self) -> usize {
+        if self.flags.len() >= self.next_sweep {
+            self.sweep();
+        }
+        let bookkeeping = self.flags.capacity() + self.dirty.capacity() * size_of::<Slot>();
+        self.index.byte_size() + self.values.byte_size() + bookkeeping
+    }
+
+    fn write_back(&mut self, changes: &mut Changes) -> Result<()> {
+        for slot in self.dirty.drain(..) {
+            let (key, flags) =
+                (self.index.keys().get(slot as usize), &mut self.flags[slot as usize]);
+            if !self.values.is_vacant(slot) {
+                changes.push(self.prefix, key, |out| self.values.encode_change(slot, out))?;
+                *flags |= STORED;
+                self.has_stored = true;
+            } else if *flags & (STORED | LOADED) == STORED | LOADED {
+                changes.push(self.prefix, key, |_| Ok(Change::Delete))?;
+                *flags &= !STORED;
+            }
+            *flags &= !DIRTY;
+        }
+        Ok(())
+    }
+
+    fn evict(&mut self) {
+        *self = Self::new(self.store.clone(), self.prefix, self.values.empty(), self.has_stored);
+    }
+}

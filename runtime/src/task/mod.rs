@@ -1,0 +1,74 @@
+//! A task is a chain of operators fed by a source or by channels. A slot's thread runs one subtask
+//! of every task, as futures that yield when they lack input or credit.
+
+mod gate;
+mod input_task;
+mod output;
+mod pace;
+mod sink_operator;
+mod slot;
+mod source_task;
+mod splits;
+mod stage;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use millrace_proto::SubtaskState;
+pub use output::Output;
+pub(crate) use slot::SlotPlan;
+use tokio::sync::mpsc;
+
+use crate::exchange::{Mail, Marker};
+use crate::time::{self, Timestamp};
+use crate::{Error, Result};
+
+/// What travels down a chain besides batches.
+#[derive(Debug, Clone, Copy)]
+enum Signal {
+    Marker(Marker),
+    Flush,
+    Wake(Timestamp),
+    Commit(u64),
+}
+
+/// What a slot tells its worker.
+pub(crate) enum Report {
+    Snapshot(Box<Snapshot>),
+    /// One task has processed all its input.
+    InputEnded,
+    /// One task has committed its output.
+    Committed(u64),
+    Failed(Error),
+}
+
+type Reporter = mpsc::UnboundedSender<Report>;
+
+/// One node's part of a checkpoint in one subtask, as frozen at the barrier.
+pub(crate) struct Snapshot {
+    pub checkpoint: u64,
+    /// The node and the subtask.
+    pub owner: (usize, usize),
+    /// Complete but for its files.
+    pub state: SubtaskState,
+    /// A local folder that holds the keyed state.
+    pub folder: Option<BoxFuture<'static, Result<PathBuf>>>,
+    /// Ends when the sink's prepared output is durable.
+    pub durable: Option<BoxFuture<'static, Result<()>>>,
+}
+
+/// Waits for mail, but not past `deadline` on the wall clock.
+async fn mail_until(
+    inbox: &mut mpsc::UnboundedReceiver<Mail>,
+    deadline: Option<Timestamp>,
+) -> Result<Option<Mail>> {
+    let wait = deadline.map_or(Duration::MAX, |at| {
+        Duration::from_millis(at.saturating_sub(time::now()).max(0) as u64)
+    });
+    match tokio::time::timeout(wait, inbox.recv()).await {
+        Ok(None) => Err(Error::Unavailable("the worker is stopping".into())),
+        Ok(mail) => Ok(mail),
+        Err(_) => Ok(None),
+    }
+}

@@ -1,0 +1,109 @@
+//! Where a node's batches go: straight into chained operators, or into channels.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use super::Signal;
+use super::stage::Stage;
+use crate::batch::Batch;
+use crate::exchange::{Channel, Element, Marker, Path, Shuffle};
+use crate::time::{self, Timestamp};
+use crate::{Error, Result};
+
+/// An operator's outputs.
+#[derive(Default)]
+pub struct Output {
+    pub(super) consumers: Vec<(usize, Consumer)>,
+}
+
+pub(super) enum Consumer {
+    Chained(Box<Stage>),
+    /// One channel for each subtask, or without a shuffle the one to this subtask.
+    Channels(Vec<Channel>, Option<Arc<dyn Shuffle>>),
+}
+
+impl Output {
+    /// Sends a batch to the main output, waiting while a consumer is out of credit.
+    pub async fn emit(&mut self, batch: Batch) -> Result<()> {
+        self.emit_to(0, batch).await
+    }
+
+    /// Sends a batch to the output numbered `port`.
+    pub async fn emit_to(&mut self, port: usize, batch: Batch) -> Result<()> {
+        if batch.row_count() == 0 {
+            return Ok(());
+        }
+        let mut consumers = self.consumers.iter_mut().filter(|(from, _)| *from == port);
+        let Some((_, last)) = consumers.next_back() else { return Ok(()) };
+        for (_, consumer) in consumers {
+            let copy = batch.duplicate();
+            let copy = copy.ok_or_else(|| Error::Internal("rows have two consumers".into()))?;
+            consumer.accept(copy).await?;
+        }
+        last.accept(batch).await
+    }
+
+    /// Whether anything reads the output numbered `port`.
+    pub fn is_read(&self, port: usize) -> bool {
+        self.consumers.iter().any(|(from, _)| *from == port)
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) -> LocalBoxFuture<'_, Result<()>> {
+        async move {
+            for (_, consumer) in &mut self.consumers {
+                match (consumer, signal) {
+                    (Consumer::Chained(stage), Signal::Marker(Marker::End)) => {
+                        stage.end_input(0).await?;
+                        stage.signal(signal).await?;
+                    }
+                    (Consumer::Chained(stage), _) => stage.signal(signal).await?,
+                    (Consumer::Channels(channels, _), Signal::Marker(marker)) => {
+                        for channel in channels {
+                            channel.send(Element::Marker(marker)).await?;
+                        }
+                    }
+                    (Consumer::Channels(..), _) => {}
+                }
+            }
+            Ok(())
+        }
+        .boxed_local()
+    }
+
+    /// The earliest time at which a chained operator wants to be woken.
+    pub(super) fn wake_at(&self) -> Option<Timestamp> {
+        let times = self.consumers.iter().filter_map(|(_, consumer)| match consumer {
+            Consumer::Chained(stage) => stage.wake_at(),
+            Consumer::Channels(..) => None,
+        });
+        times.min()
+    }
+}
+
+impl Consumer {
+    async fn accept(&mut self, batch: Batch) -> Result<()> {
+        match self {
+            Self::Chained(stage) => stage.process(0, batch).await,
+            Self::Channels(channels, None) => channels[0].send(Element::Batch(batch)).await,
+            Self::Channels(channels, Some(shuffle)) => {
+                for (subtask, part) in shuffle.partition(batch, channels.len())? {
+                    let channel = &channels[subtask];
+                    let element = match channel.path {
+                        Path::Local(_) => Element::Batch(part),
+                        Path::Remote(_) => Element::Encoded(shuffle.encode(part)?),
+                    };
+                    channel.send(element).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The signal to send if the time `wake_at` has come.
+pub(super) fn wake_signal(wake_at: Option<Timestamp>) -> Option<Signal> {
+    let (wake_at, now) = (wake_at?, time::now());
+    (wake_at <= now).then_some(Signal::Wake(now))
+}

@@ -1,0 +1,57 @@
+//! The two-phase commit around a sink's writer.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use tokio::runtime::Handle;
+
+use super::Snapshot;
+use crate::Result;
+use crate::batch::Batch;
+use crate::sink::{Sink, SinkWriter};
+
+pub(super) struct SinkOperator {
+    sink: Arc<dyn Sink>,
+    writer: Box<dyn SinkWriter>,
+    background: Handle,
+    /// Prepared output with the checkpoint that first covered it, oldest first.
+    pending: Vec<(u64, Vec<u8>)>,
+    /// Covers all that was ever prepared, since a checkpoint may be superseded before it is done.
+    durable: Shared<BoxFuture<'static, Result<()>>>,
+}
+
+impl SinkOperator {
+    pub fn new(sink: Arc<dyn Sink>, writer: Box<dyn SinkWriter>, background: Handle) -> Self {
+        let durable = std::future::ready(Ok(())).boxed().shared();
+        Self { sink, writer, background, pending: Vec::new(), durable }
+    }
+
+    pub fn write(&mut self, batch: Batch) -> Result<()> {
+        self.writer.write(batch)
+    }
+
+    pub fn prepare(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        if let Some(prepared) = self.writer.prepare()? {
+            self.pending.push((snapshot.checkpoint, prepared.pending));
+            let earlier = self.durable.clone();
+            let latest = self.background.spawn_blocking(prepared.make_durable);
+            self.durable = async { earlier.await.and(latest.await?) }.boxed().shared();
+        }
+        snapshot.state.pending_commits =
+            self.pending.iter().map(|(_, what)| what.clone()).collect();
+        snapshot.durable = Some(self.durable.clone().boxed());
+        Ok(())
+    }
+
+    /// Commits everything up to `checkpoint`, so a lost notice costs only time.
+    pub async fn commit(&mut self, checkpoint: u64) -> Result<()> {
+        let covered = self.pending.extract_if(.., |(since, _)| *since <= checkpoint);
+        let covered: Vec<_> = covered.map(|(_, what)| what).collect();
+        if covered.is_empty() {
+            return Ok(());
+        }
+        let sink = self.sink.clone();
+        self.background.spawn_blocking(move || sink.commit(&covered)).await?
+    }
+}

@@ -1,0 +1,192 @@
+//! Builds one subtask of every task from the graph, and runs them on the current thread.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use millrace_proto::{Checkpoint, SplitState, SubtaskState};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{JoinSet, LocalSet};
+use tokio_util::sync::CancellationToken;
+
+use super::gate::Gate;
+use super::input_task::InputTask;
+use super::output::Consumer;
+use super::pace::Pace;
+use super::sink_operator::SinkOperator;
+use super::source_task::{Backlogs, SourceTask};
+use super::splits::Splits;
+use super::stage::{Body, Identity, Stage, guarded};
+use super::{Output, Report, Reporter};
+use crate::exchange::{Channel, Mail, Marker};
+use crate::graph::{Graph, Role};
+use crate::metrics::Metrics;
+use crate::operator::Context;
+use crate::sink::Attempt;
+use crate::state::{Budget, Inherited, Store};
+use crate::time::{NO_WATERMARK, SplitClock};
+use crate::{Error, IoContext, Result, keys};
+
+/// All that a slot's thread needs. Maps are by node.
+pub(crate) struct SlotPlan {
+    pub graph: Arc<Graph>,
+    pub attempt: Attempt,
+    pub subtask: usize,
+    pub parallelism: usize,
+    pub folder: PathBuf,
+    pub budget: Arc<Budget>,
+    pub buffer_budget: usize,
+    pub restored: Arc<Checkpoint>,
+    pub inherited: HashMap<usize, Vec<Inherited>>,
+    /// This subtask's splits, and how many subtasks have any left to read.
+    pub splits: HashMap<usize, (Vec<SplitState>, usize)>,
+    /// For each task: its inbox, and the port that each of its channels feeds.
+    pub inboxes: Vec<(usize, UnboundedReceiver<Mail>, Vec<usize>)>,
+    /// By the consuming node and its port.
+    pub channels: HashMap<(usize, usize), Vec<Channel>>,
+    pub metrics: Vec<Arc<Metrics>>,
+    pub reporter: Reporter,
+    pub background: Handle,
+}
+
+impl SlotPlan {
+    /// Blocks until `stop`, or until a task fails, which it reports.
+    pub fn run(self, stop: CancellationToken) {
+        let (reporter, folder) = (self.reporter.clone(), self.folder.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let outcome = runtime.or_cannot("start the slot for", folder).and_then(|runtime| {
+            LocalSet::new()
+                .block_on(&runtime, stop.run_until_cancelled(self.run_tasks()))
+                .transpose()
+        });
+        if let Err(error) = outcome {
+            let _ = reporter.send(Report::Failed(error));
+        }
+    }
+
+    async fn run_tasks(mut self) -> Result<()> {
+        let (graph, backlogs) = (self.graph.clone(), Backlogs::default());
+        let mut tasks = JoinSet::new();
+        for (node, inbox, ports) in std::mem::take(&mut self.inboxes) {
+            let task = async { self.task(node, inbox, ports, &backlogs) };
+            tasks.spawn_local(guarded(&graph.nodes[node].name, task).await?);
+        }
+        tasks.join_next().await.unwrap_or(Ok(Ok(())))?
+    }
+
+    fn task(
+        &mut self,
+        index: usize,
+        inbox: UnboundedReceiver<Mail>,
+        ports: Vec<usize>,
+        backlogs: &Backlogs,
+    ) -> Result<LocalBoxFuture<'static, Result<()>>> {
+        let graph = self.graph.clone();
+        let node = &graph.nodes[index];
+        let Role::Source(source) = &node.role else {
+            let shuffles = node.inputs.iter().map(|edge| edge.shuffle.clone()).collect();
+            let head = self.stage(index, &mut None)?;
+            return Ok(InputTask { head, gate: Gate::new(ports), shuffles, inbox }
+                .run()
+                .boxed_local());
+        };
+        let clock = SplitClock::default();
+        let mut unclaimed = Some(clock.clone());
+        let output = self.output(index, &mut unclaimed)?;
+        let (splits, readers) = self.splits.remove(&index).unwrap_or_default();
+        let rate = source.rows_per_second().map(|rate| rate.max(1) as f64 / readers.max(1) as f64);
+        let task = SourceTask {
+            identity: self.identity(index),
+            splits: Splits::new(source.clone(), splits)?,
+            pace: Pace::new(rate),
+            clock,
+            has_time: unclaimed.is_none(),
+            backlogs: backlogs.clone(),
+            output,
+            inbox,
+            announced: Marker::Watermark(NO_WATERMARK),
+        };
+        Ok(task.run().boxed_local())
+    }
+
+    fn output(&mut self, producer: usize, clock: &mut Option<SplitClock>) -> Result<Output> {
+        let graph = self.graph.clone();
+        let mut output = Output::default();
+        for (index, node) in graph.nodes.iter().enumerate() {
+            for (port, edge) in
+                node.inputs.iter().enumerate().filter(|(_, e)| e.from.node == producer)
+            {
+                let consumer = match self.channels.remove(&(index, port)) {
+                    Some(channels) => Consumer::Channels(channels, edge.shuffle.clone()),
+                    None => {
+                        let stage =
+                            self.stage(index, clock).map_err(|e| e.in_operator(&node.name))?;
+                        Consumer::Chained(Box::new(stage))
+                    }
+                };
+                output.consumers.push((edge.from.port, consumer));
+            }
+        }
+        Ok(output)
+    }
+
+    fn stage(&mut self, index: usize, split_clock: &mut Option<SplitClock>) -> Result<Stage> {
+        let (graph, checkpoint) = (self.graph.clone(), self.restored.clone());
+        let node = &graph.nodes[index];
+        let is_own = |state: &&SubtaskState| node.layout.is_some() && state.operator == node.name;
+        let restored: Vec<_> = checkpoint.states.iter().filter(is_own).collect();
+        let metrics = &self.metrics[index];
+        let own_share = restored.iter().skip(self.subtask).step_by(self.parallelism);
+        metrics.late_rows.add(own_share.map(|state| state.late_rows).sum());
+
+        let groups = keys::groups_of(self.subtask, self.parallelism);
+        let inherited = self.inherited.remove(&index).unwrap_or_default();
+        let store =
+            Store::open(self.folder.join(index.to_string()), &self.budget, &groups, &inherited)?;
+        let mut context = Context {
+            subtask: self.subtask,
+            parallelism: self.parallelism,
+            buffer_budget: self.buffer_budget,
+            store: &store,
+            restored: &restored,
+            metrics,
+            split_clock,
+        };
+        let body = match &node.role {
+            _ if !restored.is_empty() && restored.iter().all(|state| state.finished) => {
+                Body::Finished
+            }
+            Role::Operator(create) => Body::Operator(create(&mut context)?),
+            Role::Sink(sink) => {
+                let writer = sink.open(&self.attempt, self.subtask)?;
+                Body::Sink(SinkOperator::new(sink.clone(), writer, self.background.clone()))
+            }
+            Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
+        };
+        let watermark = context.restored_watermark();
+        let output = self.output(index, split_clock)?;
+        Ok(Stage::new(self.identity(index), body, output, store, watermark))
+    }
+
+    fn identity(&self, index: usize) -> Identity {
+        let node = &self.graph.nodes[index];
+        let groups = keys::groups_of(self.subtask, self.parallelism);
+        let blank_state = node.layout.clone().map(|layout| SubtaskState {
+            operator: node.name.clone(),
+            layout,
+            first_key_group: groups.start.into(),
+            end_key_group: groups.end.into(),
+            ..SubtaskState::default()
+        });
+        Identity {
+            name: node.name.clone(),
+            owner: (index, self.subtask),
+            blank_state,
+            metrics: self.metrics[index].clone(),
+            reporter: self.reporter.clone(),
+        }
+    }
+}

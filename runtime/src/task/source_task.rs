@@ -1,0 +1,149 @@
+//! The loop of a task that reads a source.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use millrace_proto::SlowestSplit;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::output::wake_signal;
+use super::pace::Pace;
+use super::splits::Splits;
+use super::stage::{Identity, guarded};
+use super::{Output, Report, Signal, mail_until};
+use crate::Result;
+use crate::exchange::{Mail, Marker};
+use crate::time::{self, NO_WATERMARK, SplitClock, Timestamp};
+
+/// How many turns a source gives up to another that is further behind. It is not paused for good,
+/// since the two may have nothing to do with each other.
+const MAX_SKIPPED_TURNS: usize = 32;
+
+/// The watermarks of a slot's sources that have rows to read, by node.
+pub(super) type Backlogs = Rc<RefCell<HashMap<usize, Timestamp>>>;
+
+pub(super) struct SourceTask {
+    pub identity: Identity,
+    pub splits: Splits,
+    pub pace: Pace,
+    pub clock: SplitClock,
+    /// Whether an operator in the chain assigns event time.
+    pub has_time: bool,
+    pub backlogs: Backlogs,
+    pub output: Output,
+    pub inbox: UnboundedReceiver<Mail>,
+    /// The last marker that was sent about time.
+    pub announced: Marker,
+}
+
+impl SourceTask {
+    /// Runs until it fails or is dropped: after its splits have ended it still injects barriers.
+    pub async fn run(mut self) -> Result<()> {
+        let name = self.identity.name.clone();
+        guarded(&name, async {
+            loop {
+                self.turn().await?;
+            }
+        })
+        .await
+    }
+
+    async fn turn(&mut self) -> Result<()> {
+        while let Ok(mail) = self.inbox.try_recv() {
+            self.handle(mail).await?;
+        }
+        if let Some(signal) = wake_signal(self.output.wake_at()) {
+            self.output.signal(signal).await?;
+        }
+        self.announce().await?;
+        let (now, throttle) = (time::now(), self.pace.wait(Instant::now()));
+        let resume_at = match self.splits.next_ready(now) {
+            Some((watermark, split)) if throttle.is_zero() => {
+                self.give_way(watermark).await;
+                return self.read(split, watermark, now).await;
+            }
+            Some(_) => Some(now + time::millis(throttle) + 1),
+            None => self.splits.rest_until(),
+        };
+        self.backlogs.borrow_mut().remove(&self.identity.owner.0);
+        self.output.signal(Signal::Flush).await?;
+        let deadline = resume_at.into_iter().chain(self.output.wake_at()).min();
+        match mail_until(&mut self.inbox, deadline).await? {
+            Some(mail) => self.handle(mail).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Lets the slot's other tasks run, for longer if that keeps sources level and state small.
+    async fn give_way(&self, watermark: Timestamp) {
+        if self.has_time {
+            self.backlogs.borrow_mut().insert(self.identity.owner.0, watermark);
+        }
+        for _ in 0..MAX_SKIPPED_TURNS {
+            tokio::task::yield_now().await;
+            if self.backlogs.borrow().values().all(|&other| other >= watermark) {
+                break;
+            }
+        }
+    }
+
+    async fn read(&mut self, split: usize, watermark: Timestamp, now: Timestamp) -> Result<()> {
+        let started = Instant::now();
+        let Some(batch) = self.splits.read(split, self.pace.rows())? else { return Ok(()) };
+        let rows = batch.row_count();
+        self.clock.wind(watermark, now);
+        self.output.emit(batch).await?;
+        self.splits.advance(split, self.clock.watermark());
+        self.pace.record(rows, started, Instant::now());
+        self.identity.metrics.rows_read.add(rows as u64);
+        self.identity.metrics.future_rows.add(self.clock.take_future_rows());
+        Ok(())
+    }
+
+    /// Tells the chain of any change in the watermark, in idleness, or of the end.
+    async fn announce(&mut self) -> Result<()> {
+        let slowest = self.splits.slowest();
+        let marker = match slowest {
+            Some(split) => Marker::Watermark(split.watermark),
+            None if self.splits.have_ended() => Marker::End,
+            None => Marker::Idle,
+        };
+        *self.identity.metrics.slowest_split.lock() = slowest
+            .filter(|_| self.has_time)
+            .map(|split| SlowestSplit { name: split.name.clone(), watermark: split.watermark });
+        if std::mem::replace(&mut self.announced, marker) == marker {
+            return Ok(());
+        }
+        if marker == Marker::Idle {
+            let furthest = self.splits.furthest().unwrap_or(NO_WATERMARK);
+            self.output.signal(Signal::Marker(Marker::Watermark(furthest))).await?;
+        }
+        self.output.signal(Signal::Marker(marker)).await?;
+        if marker == Marker::End {
+            self.identity.report(Report::InputEnded);
+        }
+        Ok(())
+    }
+
+    async fn handle(&mut self, mail: Mail) -> Result<()> {
+        match mail {
+            Mail::Trigger(checkpoint) => {
+                // The barrier must not separate the last split's end from the chain's.
+                self.announce().await?;
+                if let Some(mut snapshot) = self.identity.snapshot(checkpoint) {
+                    snapshot.state.splits = self.splits.states()?;
+                    self.identity.report(Report::Snapshot(Box::new(snapshot)));
+                }
+                self.output.signal(Signal::Marker(Marker::Barrier(checkpoint))).await
+            }
+            Mail::Commit(checkpoint) => {
+                self.output.signal(Signal::Commit(checkpoint)).await?;
+                self.identity.report(Report::Committed(checkpoint));
+                Ok(())
+            }
+            Mail::Delivery(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One operator in a chain, with what the engine does around each of its calls.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use millrace_proto::SubtaskState;
+
+use super::sink_operator::SinkOperator;
+use super::{Output, Report, Reporter, Signal, Snapshot};
+use crate::batch::Batch;
+use crate::exchange::Marker;
+use crate::metrics::Metrics;
+use crate::operator::Operator;
+use crate::state::Store;
+use crate::time::{END_OF_TIME, NO_WATERMARK, Timestamp};
+use crate::{Error, Result};
+
+/// A node's instance in one subtask.
+pub(super) struct Identity {
+    pub name: String,
+    /// The node and the subtask.
+    pub owner: (usize, usize),
+    /// What every snapshot starts from, if the node takes part in checkpoints.
+    pub blank_state: Option<SubtaskState>,
+    pub metrics: Arc<Metrics>,
+    pub reporter: Reporter,
+}
+
+impl Identity {
+    pub fn snapshot(&self, checkpoint: u64) -> Option<Snapshot> {
+        let state =
+            SubtaskState { late_rows: self.metrics.late_rows.get(), ..self.blank_state.clone()? };
+        Some(Snapshot { checkpoint, owner: self.owner, state, folder: None, durable: None })
+    }
+
+    /// A worker that no longer listens is stopping this slot.
+    pub fn report(&self, report: Report) {
+        let _ = self.reporter.send(report);
+    }
+}
+
+/// Runs a node's code, and names the node in any error or panic.
+pub(super) async fn guarded<T>(name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|panic| Err(Error::from_panic(panic))).map_err(|e| e.in_operator(name))
+}
+
+pub(super) enum Body {
+    Operator(Box<dyn Operator>),
+    Sink(SinkOperator),
+    /// All input has ended, and the operator and its state are gone.
+    Finished,
+}
+
+pub(super) struct Stage {
+    pub identity: Identity,
+    inner: Inner,
+}
+
+struct Inner {
+    body: Body,
+    output: Output,
+    store: Store,
+    input_watermark: Timestamp,
+    output_watermark: Timestamp,
+    is_idle: bool,
+}
+
+impl Stage {
+    pub fn new(
+        identity: Identity,
+        body: Body,
+        output: Output,
+        store: Store,
+        input_watermark: Timestamp,
+    ) -> Self {
+        let (output_watermark, is_idle) = (NO_WATERMARK, false);
+        let inner = Inner { body, output, store, input_watermark, output_watermark, is_idle };
+        Self { identity, inner }
+    }
+
+    pub async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
+        self.identity.metrics.rows_in.add(batch.row_count() as u64);
+        Box::pin(guarded(&self.identity.name, self.inner.process(port, batch))).await
+    }
+
+    pub async fn end_input(&mut self, port: usize) -> Result<()> {
+        guarded(&self.identity.name, self.inner.end_input(port)).await
+    }
+
+    pub async fn signal(&mut self, signal: Signal) -> Result<()> {
+        guarded(&self.identity.name, self.inner.signal(signal, &self.identity)).await
+    }
+
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let own = match &self.inner.body {
+            Body::Operator(operator) => operator.wake_at(),
+            _ => None,
+        };
+        own.into_iter().chain(self.inner.output.wake_at()).min()
+    }
+}
+
+impl Inner {
+    async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
+        match &mut self.body {
+            Body::Operator(operator) => operator.process(port, batch, &mut self.output).await?,
+            Body::Sink(sink) => sink.write(batch)?,
+            Body::Finished => return Err(Error::Internal("rows came after the end".into())),
+        }
+        self.after_call().await
+    }
+
+    async fn end_input(&mut self, port: usize) -> Result<()> {
+        if let Body::Operator(operator) = &mut self.body {
+            operator.end_input(port, &mut self.output).await?;
+        }
+        self.after_call().await
+    }
+
+    async fn signal(&mut self, signal: Signal, identity: &Identity) -> Result<()> {
+        let out = &mut self.output;
+        match (&mut self.body, signal) {
+            (Body::Operator(operator), Signal::Marker(Marker::Watermark(watermark))) => {
+                self.input_watermark = self.input_watermark.max(watermark);
+                operator.advance(self.input_watermark, out).await?;
+                self.after_call().await?;
+                // Repeating the watermark is what tells consumers that idleness is over.
+                return match std::mem::take(&mut self.is_idle) {
+                    true => self.send_watermark().await,
+                    false => Ok(()),
+                };
+            }
+            (Body::Operator(operator), Signal::Marker(Marker::Idle)) => {
+                if operator.keeps_own_time() {
+                    return Ok(());
+                }
+                self.is_idle = true;
+                operator.flush(out).await?;
+            }
+            (Body::Operator(operator), Signal::Flush | Signal::Marker(Marker::Barrier(_))) => {
+                operator.flush(out).await?;
+            }
+            (Body::Operator(operator), Signal::Wake(now))
+                if operator.wake_at().is_some_and(|at| at <= now) =>
+            {
+                operator.wake(now, out).await?;
+            }
+            (Body::Operator(operator), Signal::Marker(Marker::End)) => {
+                operator.flush(out).await?;
+                operator.advance(END_OF_TIME, out).await?;
+                operator.finish(out).await?;
+                self.body = Body::Finished;
+                self.store.make_room(&mut [])?;
+            }
+            (Body::Sink(sink), Signal::Commit(checkpoint)) => sink.commit(checkpoint).await?,
+            _ => {}
+        }
+        self.after_call().await?;
+        if let Signal::Marker(Marker::Barrier(checkpoint)) = signal
+            && let Some(snapshot) = identity.snapshot(checkpoint)
+        {
+            identity.report(Report::Snapshot(Box::new(self.freeze(snapshot)?)));
+        }
+        self.output.signal(signal).await
+    }
+
+    /// Keeps the operator within the memory budget, and passes on its watermark.
+    async fn after_call(&mut self) -> Result<()> {
+        let Body::Operator(operator) = &mut self.body else { return Ok(()) };
+        let mut caches = operator.state();
+        if !caches.is_empty() {
+            self.store.make_room(&mut caches)?;
+        }
+        let watermark = operator.output_watermark(self.input_watermark);
+        if watermark > self.output_watermark {
+            self.output_watermark = watermark;
+            self.send_watermark().await?;
+        }
+        Ok(())
+    }
+
+    async fn send_watermark(&mut self) -> Result<()> {
+        self.output.signal(Signal::Marker(Marker::Watermark(self.output_watermark))).await
+    }
+
+    fn freeze(&mut self, mut snapshot: Snapshot) -> Result<Snapshot> {
+        snapshot.state.input_watermark = self.input_watermark;
+        snapshot.state.output_watermark = self.output_watermark;
+        match &mut self.body {
+            Body::Operator(operator) => {
+                self.store.write_back(&mut operator.state())?;
+                snapshot.folder = self.store.checkpoint(snapshot.checkpoint)?;
+            }
+            Body::Sink(sink) => sink.prepare(&mut snapshot)?,
+            Body::Finished => snapshot.state.finished = true,
+        }
+        Ok(snapshot)
+    }
+}

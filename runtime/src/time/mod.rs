@@ -1,0 +1,29 @@
+//! Event time: timestamps, each split's watermark, and time zones.
+
+mod calendar;
+mod processing;
+mod split_clock;
+
+pub use calendar::Calendar;
+pub use processing::ClockStamper;
+pub use split_clock::SplitClock;
+
+/// Milliseconds since 1970-01-01 00:00 UTC.
+pub type Timestamp = i64;
+
+/// The watermark before there is one. A row that is not behind its split's watermark carries this.
+pub const NO_WATERMARK: Timestamp = Timestamp::MIN;
+
+/// The time to which an operator advances once all its input has ended. It never travels on an
+/// edge, since being finished is a state of its own.
+pub const END_OF_TIME: Timestamp = Timestamp::MAX;
+
+/// The wall clock.
+pub fn now() -> Timestamp {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// A duration in whole milliseconds, or as many as fit.
+pub fn millis(duration: std::time::Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,223 @@
+//! The state and the firing of tumbling, hopping and cumulating windows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::load::Load;
+use super::{
+    Accumulators, Aligned, Closed, Partials, RowsByTime, Window, WindowFunction, WindowSpec,
+    check_time,
+};
+use crate::Result;
+use crate::batch::{BATCH_ROWS, Batch};
+use crate::exchange::Keyed;
+use crate::keys::Keys;
+use crate::operator::{Context, LateRows, Operator, Output};
+use crate::state::{Cache, Entries, KeyIndex, Scopes, Slot, Table, Values};
+use crate::time::{NO_WATERMARK, Timestamp};
+
+pub(super) struct AlignedWindows<F: WindowFunction> {
+    spec: Arc<WindowSpec<F>>,
+    windows: Aligned,
+    /// By the slice's end: rows that count in every window that holds them.
+    slices: Scopes<F::Accumulators>,
+    /// By the window's end: rows that count in some windows only, or that cannot be combined.
+    singles: Scopes<F::Accumulators>,
+    /// In wall time. Every window that it closes has fired.
+    watermark: Timestamp,
+    late_rows: LateRows,
+}
+
+impl<F: WindowFunction> AlignedWindows<F> {
+    pub fn open(spec: Arc<WindowSpec<F>>, windows: Aligned, context: &Context<'_>) -> Result<Self> {
+        Ok(Self {
+            slices: Scopes::open(context.store(), "slices", spec.function.accumulators())?,
+            singles: Scopes::open(context.store(), "singles", spec.function.accumulators())?,
+            watermark: spec.calendar.wall_watermark(context.restored_watermark()),
+            late_rows: context.late_rows(),
+            spec,
+            windows,
+        })
+    }
+
+    /// Returns the rows that missed a window.
+    fn add_rows(&mut self, keys: &Keys, rows: &F::Rows) -> Result<Vec<u32>> {
+        let WindowSpec { function, calendar, .. } = &*self.spec;
+        let (stamps, shares_slices) = (function.times(rows)?, function.can_combine());
+        let (mut by_slice, mut by_window, mut late) =
+            (RowsByTime::default(), RowsByTime::default(), Vec::new());
+        for (row, &time) in stamps.times.iter().enumerate() {
+            let time = check_time(calendar.wall_time(time))?;
+            let watermark = match stamps.carried(row) {
+                NO_WATERMARK => self.watermark,
+                carried => self.watermark.max(calendar.wall_watermark(carried)),
+            };
+            let is_late = self.windows.is_late(time, watermark);
+            if is_late {
+                late.push(row as u32);
+            }
+            if shares_slices && !is_late {
+                by_slice.push(self.windows.slice(time).end, row);
+            } else {
+                self.windows
+                    .still_open(time, watermark)
+                    .for_each(|window| by_window.push(window.end, row));
+            }
+        }
+        for (scopes, groups) in [(&mut self.slices, by_slice), (&mut self.singles, by_window)] {
+            for (end, picks) in groups.groups {
+                let table = scopes.table(end);
+                let slots = table.locate(keys.picked(&picks))?;
+                table.values.add(&slots, rows, &picks)?;
+            }
+        }
+        self.late_rows.add(late.len() as u64);
+        Ok(late)
+    }
+
+    fn add_partials(&mut self, keys: &Keys, partials: &Partials<F::Accumulators>) -> Result<()> {
+        let picks = Vec::from_iter(0..keys.len() as Slot);
+        let merge_into = |table: &mut Table<F::Accumulators>| {
+            let slots = table.locate(keys.iter())?;
+            table.values.merge(&slots, &partials.accumulators, &picks)
+        };
+        let time = check_time(partials.scope.saturating_sub(1))?;
+        if !self.windows.is_late(time, self.watermark) {
+            return merge_into(self.slices.table(partials.scope));
+        }
+        // On time in their own split, which is back from idleness or was added later.
+        self.late_rows.add(partials.row_counts.iter().copied().map(u64::from).sum());
+        let mut open = self.windows.still_open(time, self.watermark);
+        open.try_for_each(|window| merge_into(self.singles.table(window.end)))
+    }
+
+    /// The earliest window that has rows and has not fired. Drops slices that no such window holds.
+    fn next_window(&mut self) -> Result<Option<Window>> {
+        let mut sliced = None;
+        while sliced.is_none()
+            && let Some(end) = self.slices.first()
+        {
+            sliced = self.windows.still_open(end - 1, self.watermark).next();
+            if sliced.is_none() {
+                self.slices.drop_through(end)?;
+            }
+        }
+        let single = self.singles.first().and_then(|end| self.windows.first_ending_after(end - 1));
+        Ok(sliced.into_iter().chain(single).min_by_key(|window| window.end))
+    }
+
+    async fn fire(&mut self, window: Window, out: &mut Output) -> Result<()> {
+        let time = self.spec.calendar.closing_instant(window.end);
+        let function = &self.spec.function;
+        let mut emit = async |keys: &Keys, values: &mut F::Accumulators, slots: &[Slot]| {
+            for slots in slots.chunks(BATCH_ROWS) {
+                let (windows, times) = (vec![window; slots.len()], vec![time; slots.len()]);
+                let closed = Closed {
+                    keys: keys.select(slots),
+                    windows,
+                    times,
+                    accumulators: values.take(slots),
+                };
+                out.emit(function.results(closed)?).await?;
+            }
+            Ok::<_, crate::Error>(())
+        };
+        let is_last = self.windows.still_open(window.end - 1, window.end - 1).next().is_none();
+        let slices = self.slices.range(window.start + 1..=window.end);
+        let mut tables: Vec<_> =
+            slices.chain(self.singles.range(..=window.end)).map(|(_, table)| table).collect();
+        let is_resident = tables.iter().all(|table| table.is_resident());
+
+        if let [table] = &mut tables[..]
+            && is_last
+            && is_resident
+        {
+            let slots = table.filled_slots();
+            let (keys, values) = table.keys_and_values();
+            return emit(keys, values, &slots).await;
+        }
+        let mut merged = Merged::new(function.accumulators());
+        if is_resident {
+            for table in tables {
+                merged.add(Entries {
+                    keys: table.keys(),
+                    values: &table.values,
+                    slots: &table.filled_slots(),
+                })?;
+            }
+        } else {
+            // A key group at a time, so that a window may be larger than memory.
+            let mut scans = tables.into_iter().map(Table::scan).collect::<Result<Vec<_>>>()?;
+            while let Some(group) = scans
+                .iter()
+                .filter_map(|scan| scan.next_group().transpose())
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .min()
+            {
+                for scan in &mut scans {
+                    scan.through_group(group)?.map_or(Ok(()), |entries| merged.add(entries))?;
+                }
+                if merged.index.keys().len() >= BATCH_ROWS {
+                    let slots = merged.slots();
+                    emit(merged.index.keys(), &mut merged.accumulators, &slots).await?;
+                    merged = Merged::new(function.accumulators());
+                }
+            }
+        }
+        let slots = merged.slots();
+        emit(merged.index.keys(), &mut merged.accumulators, &slots).await
+    }
+}
+
+/// The accumulators of several tables, merged by key.
+struct Merged<A> {
+    index: KeyIndex,
+    accumulators: A,
+}
+
+impl<A: Accumulators> Merged<A> {
+    fn new(accumulators: A) -> Self {
+        Self { index: KeyIndex::default(), accumulators }
+    }
+
+    fn add(&mut self, entries: Entries<'_, A>) -> Result<()> {
+        let slots: Vec<_> =
+            entries.keys.picked(entries.slots).map(|key| self.index.insert(key)).collect();
+        self.accumulators.grow(self.index.keys().len());
+        self.accumulators.merge(&slots, entries.values, entries.slots)
+    }
+
+    fn slots(&self) -> Vec<Slot> {
+        (0..self.index.keys().len() as Slot).collect()
+    }
+}
+
+#[async_trait(?Send)]
+impl<F: WindowFunction> Operator for AlignedWindows<F> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        match batch.downcast::<Keyed<Load<F>>>()? {
+            Keyed { keys, rows: Load::Partials(partials) } => self.add_partials(&keys, &partials),
+            Keyed { keys, rows: Load::Rows(rows) } => {
+                let late = self.add_rows(&keys, &rows)?;
+                self.spec.emit_late(&rows, &late, out).await
+            }
+        }
+    }
+
+    async fn advance(&mut self, watermark: Timestamp, out: &mut Output) -> Result<()> {
+        let watermark = self.spec.calendar.wall_watermark(watermark);
+        while let Some(window) = self.next_window()?.filter(|window| window.end - 1 <= watermark) {
+            self.fire(window, out).await?;
+            self.singles.drop_through(window.end)?;
+            self.watermark = window.end - 1;
+        }
+        self.watermark = self.watermark.max(watermark);
+        Ok(())
+    }
+
+    fn state(&mut self) -> Vec<&mut dyn Cache> {
+        vec![&mut self.slices, &mut self.singles]
+    }
+}

@@ -1,0 +1,172 @@
+//! Hands a checkpoint's state, splits and pending output to their new owners.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
+
+use crate::checkpoint::Storage;
+use crate::graph::{Graph, Role};
+use crate::sink::Attempt;
+use crate::state::Inherited;
+use crate::time::NO_WATERMARK;
+use crate::{Error, Result, keys};
+
+fn states_of<'a>(
+    checkpoint: Option<&'a Checkpoint>,
+    name: &'a str,
+) -> impl Iterator<Item = &'a SubtaskState> {
+    checkpoint.into_iter().flat_map(|c| &c.states).filter(move |state| state.operator == name)
+}
+
+/// Refuses a checkpoint that would be misread, lose state, or leave an operator without its past.
+pub(super) fn check_layouts(graph: &Graph, checkpoint: &Checkpoint) -> Result<()> {
+    let refuse = |problem: String| {
+        Err(Error::Checkpoint(format!(
+            "the job cannot go on from its checkpoint: {problem}. Undo that change, or start the \
+             job over with --fresh"
+        )))
+    };
+    let layouts: HashMap<_, _> =
+        graph.checkpointed().map(|(node, layout)| (node.name.as_str(), layout)).collect();
+    for SubtaskState { operator, layout: stored, .. } in &checkpoint.states {
+        match layouts.get(operator.as_str()) {
+            None => return refuse(format!("it has state of `{operator}`, which is gone")),
+            Some(layout) if layout != stored => {
+                return refuse(format!("`{operator}` was stored as {stored}, and is now {layout}"));
+            }
+            Some(_) => {}
+        }
+    }
+    match layouts.keys().find(|name| states_of(Some(checkpoint), name).next().is_none()) {
+        Some(name) => refuse(format!("`{name}` is new, and would miss the rows read so far")),
+        None => Ok(()),
+    }
+}
+
+/// Each source's restored splits, followed by any new ones.
+pub(super) fn list_splits(
+    graph: &Graph,
+    restored: Option<&Checkpoint>,
+    parallelism: usize,
+) -> Result<Vec<SourceSplits>> {
+    let mut lists = Vec::new();
+    for (name, source) in graph.sources() {
+        let mut splits: Vec<_> = states_of(restored, name).flat_map(|s| s.splits.clone()).collect();
+        splits.sort_by(|a, b| a.name.cmp(&b.name));
+        let known: Vec<_> = splits.iter().map(|split| split.name.as_str()).collect();
+        let mut new = source.splits(parallelism, &known).map_err(|e| e.in_operator(name))?;
+        let mut seen: HashSet<_> = known.iter().map(|&name| name.to_owned()).collect();
+        new.retain(|name| seen.insert(name.clone()));
+        if let Some(checkpoint) = restored.filter(|checkpoint| checkpoint.is_final) {
+            check_unchanged(
+                source.as_ref(),
+                &splits,
+                &new,
+                checkpoint.fingerprint == graph.fingerprint(),
+            )?;
+        } else if restored.is_some() && splits.iter().all(|split| split.finished) {
+            // Operators downstream have acted on this source's end, and cannot take it back.
+            new.drain(..)
+                .for_each(|split| tracing::warn!("{split} is not read: `{name}` had ended"));
+        }
+        splits.extend(new.into_iter().map(|name| SplitState {
+            name,
+            watermark: NO_WATERMARK,
+            ..SplitState::default()
+        }));
+        lists.push(SourceSplits { source: name.to_owned(), splits });
+    }
+    Ok(lists)
+}
+
+/// A finished job may only be run again to the same effect, which is none.
+fn check_unchanged(
+    source: &dyn crate::source::Source,
+    read: &[SplitState],
+    new: &[String],
+    is_same_job: bool,
+) -> Result<()> {
+    let refuse = |change: String| {
+        Err(Error::Checkpoint(format!(
+            "this job has finished before, and since then {change}. To run it from the start, \
+             clear its output and pass --fresh"
+        )))
+    };
+    if !is_same_job {
+        return refuse("its definition or arguments have changed".into());
+    }
+    if let Some(split) = new.first() {
+        return refuse(format!("{split} has been added"));
+    }
+    for SplitState { name, position, .. } in read {
+        let position = position.as_deref().unwrap_or_default();
+        let next =
+            source.verify(name, position).and_then(|()| source.open(name, Some(position))?.read(1));
+        if !matches!(next, Ok(crate::source::Read::End)) {
+            return refuse(format!("{name} has changed"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn recover_sinks(
+    graph: &Graph,
+    attempt: &Attempt,
+    restored: Option<&Checkpoint>,
+) -> Result<()> {
+    graph.sinks().try_for_each(|(name, sink)| {
+        let pending: Vec<_> =
+            states_of(restored, name).flat_map(|s| s.pending_commits.clone()).collect();
+        sink.recover(attempt, restored.map(|_| &pending[..])).map_err(|e| e.in_operator(name))
+    })
+}
+
+/// By node: a subtask's splits, and how many subtasks have any left to read.
+pub(super) fn assign_splits(
+    graph: &Graph,
+    lists: &[SourceSplits],
+    subtask: usize,
+    parallelism: usize,
+) -> HashMap<usize, (Vec<SplitState>, usize)> {
+    // Dealing goes on from one source to the next, so single files do not all land on one slot.
+    let mut dealt = 0;
+    let mut assigned = HashMap::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let is_own =
+            |list: &&SourceSplits| matches!(node.role, Role::Source(_)) && list.source == node.name;
+        let Some(list) = lists.iter().find(is_own) else { continue };
+        let (unread, read): (Vec<_>, Vec<_>) =
+            list.splits.iter().partition(|split| !split.finished);
+        let own =
+            (dealt..).zip(unread.iter().chain(&read)).filter(|(n, _)| n % parallelism == subtask);
+        let own = own.map(|(_, &split)| split.clone()).collect();
+        assigned.insert(index, (own, unread.len().min(parallelism)));
+        dealt += unread.len();
+    }
+    assigned
+}
+
+/// By node: the databases that hold some of a subtask's key groups, downloaded under `folder`.
+pub(super) async fn download(
+    graph: &Graph,
+    checkpoint: &Checkpoint,
+    storage: Option<&Storage>,
+    (subtask, parallelism): (usize, usize),
+    folder: &Path,
+) -> Result<HashMap<usize, Vec<Inherited>>> {
+    let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
+    let Some(storage) = storage else { return Ok(inherited) };
+    let own = keys::groups_of(subtask, parallelism);
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.layout.is_some()) {
+        for state in states_of(Some(checkpoint), &node.name) {
+            let groups = state.first_key_group as u16..state.end_key_group as u16;
+            if !state.files.is_empty() && groups.start < own.end && own.start < groups.end {
+                let folder = folder.join(index.to_string()).join(format!("from-{}", groups.start));
+                storage.download_folder(&state.files, &folder).await?;
+                inherited.entry(index).or_default().push(Inherited { folder, groups });
+            }
+        }
+    }
+    Ok(inherited)
+}

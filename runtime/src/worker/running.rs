@@ -1,0 +1,125 @@
+//! A started worker: relays between the controller and the tasks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use millrace_proto::worker_command::Kind as Command;
+use millrace_proto::worker_event::Kind as Said;
+use millrace_proto::{InputEnded, Progress, WorkerCommand};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+
+use super::Events;
+use super::checkpoints::Checkpoints;
+use crate::exchange::{Inboxes, Mail};
+use crate::graph::Graph;
+use crate::metrics::Metrics;
+use crate::task::Report;
+use crate::{Result, progress};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Running {
+    graph: Arc<Graph>,
+    inboxes: Arc<Inboxes>,
+    /// By slot and node.
+    metrics: Vec<Vec<Arc<Metrics>>>,
+    checkpoints: Checkpoints,
+    events: Events,
+    ended_tasks: usize,
+    /// By checkpoint.
+    committed_tasks: HashMap<u64, usize>,
+}
+
+impl Running {
+    pub fn new(
+        graph: Arc<Graph>,
+        inboxes: Arc<Inboxes>,
+        metrics: Vec<Vec<Arc<Metrics>>>,
+        checkpoints: Checkpoints,
+        events: Events,
+    ) -> Self {
+        let committed_tasks = HashMap::new();
+        Self { graph, inboxes, metrics, checkpoints, events, ended_tasks: 0, committed_tasks }
+    }
+
+    pub async fn run(
+        mut self,
+        commands: &mut BoxStream<'static, WorkerCommand>,
+        mut reports: UnboundedReceiver<Report>,
+        connections: &mut JoinSet<Result<()>>,
+    ) -> Result<()> {
+        let mut ticks = tokio::time::interval(PROGRESS_INTERVAL);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                command = commands.next() => match command {
+                    Some(command) => self.obey(command),
+                    None => return Ok(()),
+                },
+                Some(report) = reports.recv() => self.hear(report)?,
+                Some(ended) = connections.join_next() => ended??,
+                acknowledged = self.checkpoints.acknowledgement() => {
+                    self.events.say(Said::Acknowledged(acknowledged?));
+                }
+                _ = ticks.tick() => self.report_progress(),
+            }
+        }
+    }
+
+    fn obey(&mut self, command: WorkerCommand) {
+        let tasks = self.inboxes.values();
+        match command.kind {
+            Some(Command::Trigger(id)) => {
+                self.checkpoints.begin(id);
+                let sources = tasks.filter(|(_, channels)| *channels == 0);
+                sources.for_each(|(inbox, _)| _ = inbox.send(Mail::Trigger(id)));
+            }
+            Some(Command::Commit(id)) => {
+                self.checkpoints.complete(id);
+                tasks.for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
+            }
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, report: Report) -> Result<()> {
+        match report {
+            Report::Snapshot(snapshot) => self.checkpoints.add(*snapshot),
+            Report::InputEnded => {
+                self.ended_tasks += 1;
+                if self.ended_tasks == self.inboxes.len() {
+                    self.report_progress();
+                    self.events.say(Said::InputEnded(InputEnded {}));
+                }
+            }
+            Report::Committed(id) => {
+                let tasks = self.committed_tasks.entry(id).or_default();
+                *tasks += 1;
+                if *tasks == self.inboxes.len() {
+                    self.committed_tasks.remove(&id);
+                    self.events.say(Said::Committed(id));
+                }
+            }
+            Report::Failed(error) => {
+                self.report_progress();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn report_progress(&self) {
+        let slots = self.metrics.iter().map(|slot| {
+            let nodes = slot.iter().zip(&self.graph.nodes);
+            Progress {
+                operators: nodes.map(|(metrics, node)| metrics.report(&node.name)).collect(),
+            }
+        });
+        self.events.say(Said::Progress(progress::total(&slots.collect::<Vec<_>>())));
+    }
+}
