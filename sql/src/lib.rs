@@ -1,1 +1,3 @@
 //! Streaming SQL for Millrace.
+
+pub mod batch;

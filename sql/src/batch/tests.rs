@@ -1,0 +1,1 @@
+//! The encodings against Arrow itself.
