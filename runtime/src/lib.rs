@@ -28,6 +28,7 @@ pub mod sink;
 pub mod source;
 pub mod state;
 mod task;
+pub mod testing;
 pub mod time;
 pub mod window;
 pub mod worker;

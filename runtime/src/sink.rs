@@ -6,10 +6,18 @@ use crate::batch::Batch;
 /// One run of a job, from a start or restart to the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attempt {
-    /// The same for all attempts of a job; only letters and digits.
+    /// The same for all attempts of a job, and for a sink its own; only letters and digits.
     pub lineage: String,
     /// Higher than that of every earlier attempt.
     pub epoch: u64,
+}
+
+impl Attempt {
+    /// Keeps two sinks with one destination from taking each other's output for their own.
+    pub(crate) fn of_sink(&self, name: &str) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_64(format!("{} {name}", self.lineage).as_bytes());
+        Self { lineage: format!("{hash:016x}"), epoch: self.epoch }
+    }
 }
 
 /// A destination for rows.

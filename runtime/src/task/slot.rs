@@ -161,7 +161,7 @@ impl SlotPlan {
             }
             Role::Operator(create) => Body::Operator(create(&mut context)?),
             Role::Sink(sink) => {
-                let writer = sink.open(&self.attempt, self.subtask)?;
+                let writer = sink.open(&self.attempt.of_sink(&node.name), self.subtask)?;
                 Body::Sink(SinkOperator::new(sink.clone(), writer, self.background.clone()))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),

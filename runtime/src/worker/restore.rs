@@ -118,7 +118,8 @@ pub(super) fn recover_sinks(
     graph.sinks().try_for_each(|(name, sink)| {
         let pending: Vec<_> =
             states_of(restored, name).flat_map(|s| s.pending_commits.clone()).collect();
-        sink.recover(attempt, restored.map(|_| &pending[..])).map_err(|e| e.in_operator(name))
+        sink.recover(&attempt.of_sink(name), restored.map(|_| &pending[..]))
+            .map_err(|e| e.in_operator(name))
     })
 }
 

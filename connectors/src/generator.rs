@@ -1,0 +1,71 @@
+//! A source that computes its rows from their numbers.
+
+use std::iter::StepBy;
+use std::ops::Range;
+use std::sync::Arc;
+
+use millrace_runtime::batch::Batch;
+use millrace_runtime::encoding::Reader;
+use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::{Error, Result};
+
+/// Makes the rows that have these numbers.
+pub type MakeRows = Arc<dyn Fn(StepBy<Range<u64>>) -> Result<Batch> + Send + Sync>;
+
+/// Rows numbered from 0. The job's first parallelism fixes the splits, which take the numbers in
+/// turn so that they advance together.
+pub struct Generator {
+    /// How many rows there are; `None` for no end.
+    pub count: Option<u64>,
+    /// The most rows to make in a second, in total across subtasks.
+    pub rows_per_second: Option<u64>,
+    /// Called again for the same numbers after a restart.
+    pub make: MakeRows,
+}
+
+impl Source for Generator {
+    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>> {
+        let count = if known.is_empty() { parallelism } else { 0 };
+        Ok((1..=count).map(|split| format!("{split} of {count}")).collect())
+    }
+
+    fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
+        let parsed = split.split_once(" of ").and_then(|(split, count)| {
+            Some((
+                split.parse::<u64>().ok()?.checked_sub(1)?,
+                count.parse().ok().filter(|&n| n > 0)?,
+            ))
+        });
+        let (first, step) =
+            parsed.ok_or_else(|| Error::Internal(format!("`{split}` is no split")))?;
+        let next = position.map(|bytes| Reader::new(bytes).array().map(u64::from_le_bytes));
+        let (next, end) = (next.transpose()?.unwrap_or(first), self.count.unwrap_or(u64::MAX));
+        Ok(Box::new(Numbers { next, step, end, make: self.make.clone() }))
+    }
+
+    fn rows_per_second(&self) -> Option<u64> {
+        self.rows_per_second
+    }
+}
+
+struct Numbers {
+    next: u64,
+    step: usize,
+    end: u64,
+    make: MakeRows,
+}
+
+impl SplitReader for Numbers {
+    fn read(&mut self, max_rows: usize) -> Result<Read> {
+        if self.next >= self.end {
+            return Ok(Read::End);
+        }
+        let first = self.next;
+        self.next = first.saturating_add((max_rows * self.step) as u64);
+        (self.make)((first..self.next.min(self.end)).step_by(self.step)).map(Read::Rows)
+    }
+
+    fn position(&self) -> Result<Vec<u8>> {
+        Ok(self.next.to_le_bytes().to_vec())
+    }
+}
