@@ -6,3 +6,17 @@ tonic::include_proto!("millrace");
 
 /// Raised when processes of different releases can no longer work together.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+impl JobState {
+    /// Whether the job will never run again.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Canceled | Self::Failed)
+    }
+}
+
+impl JobStatus {
+    /// From when the job was first running until it ended, or until `now`.
+    pub fn net_time_ms(&self, now: u64) -> Option<u64> {
+        Some(self.ended_at.unwrap_or(now).saturating_sub(self.started_at?))
+    }
+}

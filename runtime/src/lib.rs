@@ -12,6 +12,7 @@
 
 pub mod batch;
 pub mod checkpoint;
+pub mod cluster;
 pub mod control;
 pub mod durable;
 pub mod encoding;

@@ -1,6 +1,6 @@
 //! Runs a job inside this process, and decides what running it again means.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -143,15 +143,11 @@ fn user_folder(base: Option<PathBuf>) -> Result<PathBuf> {
 
 /// Two runs that shared a checkpoint folder would each commit the same output.
 fn lock(folder: &Path) -> Result<File> {
-    let path = folder.join("lock");
-    let file = File::create(&path).or_cannot("keep checkpoints in", folder)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::Invalid(format!(
+    crate::cluster::try_claim(folder)?.ok_or_else(|| {
+        Error::Invalid(format!(
             "this job is already running, with its checkpoints in {}. Stop that run, or give this \
              one another `pipeline.name`",
             folder.display()
-        ))),
-        Err(TryLockError::Error(cause)) => Err(cause).or_cannot("lock", path),
-    }
+        ))
+    })
 }

@@ -6,10 +6,10 @@ use std::time::Instant;
 use tracing_subscriber::EnvFilter;
 
 use super::Embedded;
+use crate::Result;
 use crate::control::{Outcome, Update};
 use crate::graph::Graph;
 use crate::progress::{self, LiveLine};
-use crate::{Error, Result};
 
 /// Logs to standard error at `default_level`, or as `MILLRACE_LOG` says. Later calls do nothing.
 pub fn init_logging(default_level: &str) {
@@ -23,9 +23,7 @@ pub fn run_in_terminal(graph: Graph, fresh: bool) -> Result<Outcome> {
     let (name, started) = (graph.name().to_owned(), Instant::now());
     let embedded = Embedded { fresh, ..Embedded::default() };
     let (mut line, mut last_checkpoint, mut checkpoints) = (LiveLine::default(), None, 0);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.map_err(|cause| Error::Unavailable(format!("cannot start: {cause}")))?;
+    let runtime = super::background_runtime()?;
     let cancel = embedded.cancel.clone();
     runtime.spawn(async move {
         if tokio::signal::ctrl_c().await.is_ok() {

@@ -1,0 +1,38 @@
+//! What the processes of a cluster have in common: the token, connections and artifacts.
+
+pub mod artifacts;
+mod connection;
+mod token;
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+pub use connection::{Connection, JobManagers, MAX_MESSAGE_BYTES, PROCESS_HEADER, Transport};
+pub use token::{Access, TOKEN_VARIABLE, Token};
+
+use crate::{Error, IoContext, Result};
+
+/// Names the job managers for commands that are not given `--cluster`.
+pub const CLUSTER_VARIABLE: &str = "MILLRACE_CLUSTER";
+
+/// Claims a folder until the returned file is dropped; `None` if another process has it.
+pub fn try_claim(folder: &Path) -> Result<Option<File>> {
+    let path = folder.join("lock");
+    let file = File::create(&path).or_cannot("write in", folder)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(cause).or_cannot("lock", path),
+    }
+}
+
+/// Creates a manager's data folder, and keeps other processes out until the file is dropped.
+pub fn claim_data_folder(folder: &Path) -> Result<File> {
+    crate::durable::create_folder(folder).or_cannot("create the data folder", folder)?;
+    try_claim(folder)?.ok_or_else(|| {
+        Error::Invalid(format!(
+            "another process is using {}. Give each its own --data-dir",
+            folder.display()
+        ))
+    })
+}

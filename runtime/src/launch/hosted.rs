@@ -1,0 +1,151 @@
+//! A job's executable as the child of a task manager.
+
+use std::io::{Read, Write};
+use std::net::Ipv6Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use millrace_proto::launch::Mode;
+use millrace_proto::{Described, Description, Launch, PROTOCOL_VERSION, WorkerLaunch, described};
+use prost::Message;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use crate::cluster::{JobManagers, PROCESS_HEADER, Token};
+use crate::exchange::Network;
+use crate::graph::Graph;
+use crate::worker::{Worker, failure_event};
+use crate::{Error, IoContext, Result};
+
+/// Set for a process that is to read a [`Launch`] from its standard input.
+pub const HOSTED_VARIABLE: &str = "MILLRACE_HOSTED";
+
+/// Whether a task manager started this process.
+pub fn is_hosted() -> bool {
+    std::env::var_os(HOSTED_VARIABLE).is_some()
+}
+
+/// What to write to a hosted process's standard input.
+pub fn encode_launch(mode: Mode) -> Vec<u8> {
+    let message = Launch { mode: Some(mode) }.encode_to_vec();
+    [&(message.len() as u32).to_be_bytes()[..], &message].concat()
+}
+
+fn read_launch() -> Option<Mode> {
+    let (mut input, mut length, mut message) = (std::io::stdin(), [0; 4], Vec::new());
+    input.read_exact(&mut length).ok()?;
+    input.take(u32::from_be_bytes(length).into()).read_to_end(&mut message).ok()?;
+    Launch::decode(&message[..]).ok()?.mode
+}
+
+pub(super) fn run(graph: Result<Graph>) -> Result<()> {
+    let mode = read_launch().ok_or_else(|| {
+        Error::Invalid(format!(
+            "{HOSTED_VARIABLE} is set, but no task manager's message is on standard input. Unset \
+             it, and do not read standard input in a job that runs on a cluster"
+        ))
+    })?;
+    std::thread::spawn(exit_with_task_manager);
+    let graph = graph.and_then(|graph| graph.validate().map(|()| graph));
+    match mode {
+        Mode::DescribeTo(path) => {
+            let kind = match graph.and_then(|graph| describe(&graph)) {
+                Ok(description) => described::Kind::Description(description),
+                Err(error) => described::Kind::Error(error.to_string()),
+            };
+            std::fs::write(&path, Described { kind: Some(kind) }.encode_to_vec())
+                .or_cannot("write", &path)
+        }
+        Mode::Worker(launch) => {
+            let runtime = super::background_runtime()?;
+            let served = runtime.block_on(serve(graph, launch));
+            runtime.shutdown_background();
+            let _ = std::io::stdout().flush();
+            served
+        }
+    }
+}
+
+/// The task manager holds the other end of standard input, however it ends.
+fn exit_with_task_manager() {
+    let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+    // `exit` would run RocksDB's static destructors under the slots' feet.
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+}
+
+fn describe(graph: &Graph) -> Result<Description> {
+    let settings = &graph.settings;
+    let absolute = |folder| std::path::absolute(folder).or_cannot("find", folder);
+    let checkpoint_dir = settings.checkpoint_dir.as_ref().map(absolute).transpose()?;
+    Ok(Description {
+        protocol_version: PROTOCOL_VERSION,
+        name: graph.name().to_owned(),
+        parallelism: settings.parallelism.map(|parallelism| parallelism as u32),
+        fingerprint: graph.fingerprint(),
+        checkpoint_interval_ms: settings.checkpoint_interval.as_millis().max(1) as u64,
+        checkpoint_dir: checkpoint_dir.map(|folder| folder.display().to_string()),
+        retained_checkpoints: settings.retained_checkpoints as u32,
+    })
+}
+
+async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
+    let token = Token::new(&launch.token)?;
+    let connection = launch.job_manager.parse::<JobManagers>()?.connect(&token).await?;
+    let (events, said) = mpsc::unbounded_channel();
+    let mut request = tonic::Request::new(UnboundedReceiverStream::new(said));
+    let process = launch.process.parse().map_err(|_| Error::Internal("bad process id".into()))?;
+    request.metadata_mut().insert(PROCESS_HEADER, process);
+    let commands = connection.hosting().attach(request).await?.into_inner();
+    let mut commands = tokio_stream::StreamExt::map_while(commands, Result::ok).boxed();
+    match async { Ok((graph?, prepare(&launch).await?)) }.await {
+        Ok((graph, network)) => {
+            let (graph, folder) = (Arc::new(graph), launch.folder.into());
+            Worker { graph, folder, network, commands, events }.run().await;
+        }
+        Err(error) => {
+            let _ = events.send(failure_event(&error));
+            while commands.next().await.is_some() {}
+        }
+    }
+    Ok(())
+}
+
+async fn prepare(launch: &WorkerLaunch) -> Result<Option<Network>> {
+    let assignment = launch.assignment.clone().unwrap_or_default();
+    // The job manager has made the folder. State that went anywhere else could not be restored.
+    if !Path::new(&assignment.checkpoint_folder).is_dir() {
+        return Err(Error::Checkpoint(format!(
+            "the task manager on {} cannot see the checkpoint folder {}. Set \
+             `execution.checkpointing.dir` to a folder that all hosts share",
+            launch.advertised_host, assignment.checkpoint_folder
+        )));
+    }
+    if !assignment.has_peers {
+        return Ok(None);
+    }
+    let (listener, port) = listen(launch).await.map_err(|cause| {
+        Error::Invalid(format!(
+            "a worker cannot listen on {}, ports {} to {}: {cause}. Check the task manager's \
+             --bind, --advertise and --worker-ports",
+            launch.bind_host, launch.first_port, launch.last_port
+        ))
+    })?;
+    let url = match launch.advertised_host.parse::<Ipv6Addr>() {
+        Ok(address) => format!("http://[{address}]:{port}"),
+        Err(_) => format!("http://{}:{port}", launch.advertised_host),
+    };
+    Ok(Some(Network { listener, url, token: launch.token.clone() }))
+}
+
+async fn listen(launch: &WorkerLaunch) -> std::io::Result<(TcpListener, u16)> {
+    let mut port = launch.first_port;
+    loop {
+        match TcpListener::bind((launch.bind_host.as_str(), port as u16)).await {
+            Ok(listener) => return listener.local_addr().map(|address| (listener, address.port())),
+            Err(_) if port < launch.last_port => port += 1,
+            Err(cause) => return Err(cause),
+        }
+    }
+}
