@@ -1,3 +1,5 @@
 //! Streaming SQL for Millrace.
 
 pub mod batch;
+pub mod expr;
+pub mod types;
