@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub use listing::list;
 use millrace_runtime::{Error, IoContext, Result, settings};
-pub use sink::FileSink;
+pub use sink::{FileSink, Partition};
 pub use source::{Decoders, FileSource, MAX_ROW_BYTES};
 
 /// The absolute path in a path or a `file:` URL.

@@ -88,7 +88,7 @@ fn folders_and_globs_leave_out_hidden_files() {
 fn recovery_commits_what_the_checkpoint_covers_and_removes_the_rest() {
     let root = tempfile::tempdir().unwrap();
     let encoders = lines::encoders(lines::write_text::<u32>);
-    let sink = FileSink { folder: root.path().into(), extension: "txt", encoders };
+    let sink = FileSink { folder: root.path().into(), extension: "txt", encoders, partition: None };
     let attempt = |lineage: &str, epoch| Attempt { lineage: lineage.into(), epoch };
     let prepare = |attempt: Attempt, subtask| {
         let mut writer = sink.open(&attempt, subtask).unwrap();
