@@ -2,4 +2,5 @@
 
 pub mod batch;
 pub mod expr;
+pub mod tables;
 pub mod types;

@@ -308,6 +308,16 @@ impl Rows {
     }
 }
 
+/// An array of the one value that `text` spells, as a field of CSV would; `None` is NULL.
+pub fn parse_value(field: &FieldRef, text: Option<&str>, zone: Tz) -> Result<ArrayRef, String> {
+    let mut column = Column::new(field, zone).map_err(|error| error.to_string())?;
+    match text {
+        Some(text) => column.push_text(text.as_bytes())?,
+        None => column.push_null()?,
+    }
+    column.finish().map_err(|error| error.to_string())
+}
+
 /// Takes the values, and leaves room for a somewhat larger batch so that the next one need not grow.
 fn take<T>(values: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(values, Vec::with_capacity(values.len() + values.len() / 8))

@@ -19,6 +19,7 @@ use arrow::datatypes::Schema;
 use chrono_tz::Tz;
 
 pub use block::{BadRow, Block, Decoded};
+pub use column::parse_value;
 pub use csv::CsvOptions;
 pub use infer::{infer_csv, infer_json};
 pub use json::{JsonEncoder, JsonOptions};

@@ -133,7 +133,8 @@ impl CsvEncoder {
     fn write_text(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         let Some(quote) = self.options.quote else { return self.write_escaped(text, out) };
         let is_long = text.len() > LONGEST_BARE_TEXT
-            && text.iter().filter(|&&byte| byte as i8 >= -0x40).nth(LONGEST_BARE_TEXT).is_some();
+            && (text.is_ascii()
+                || String::from_utf8_lossy(text).encode_utf16().count() > LONGEST_BARE_TEXT);
         if !is_long
             && !text.iter().any(|&byte| self.needs_quotes[usize::from(byte)])
             && text.first() != Some(&b'#')

@@ -1,0 +1,191 @@
+//! From a table's columns and `WITH` options to a source or sink of the runtime.
+
+mod blackhole;
+mod datagen;
+mod filesystem;
+mod format;
+mod options;
+mod print;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, SchemaRef};
+use chrono_tz::Tz;
+use millrace_connectors::columnar::FormatError;
+use millrace_runtime::sink::Sink;
+use millrace_runtime::source::Source;
+
+use self::blackhole::Blackhole;
+use self::datagen::Datagen;
+use self::filesystem::Filesystem;
+pub use self::filesystem::{encode_changes, infer_table};
+use self::options::Options;
+use self::print::Print;
+pub use self::print::write_value;
+
+/// What a connector needs to know of a table.
+#[derive(Clone, Debug)]
+pub struct TableSpec {
+    /// The table's name, for messages.
+    pub name: String,
+    /// Its `WITH` clause.
+    pub options: BTreeMap<String, String>,
+    /// The columns that its rows hold, in declared order.
+    pub physical: SchemaRef,
+    /// The columns that the connector fills.
+    pub metadata: Vec<MetadataColumn>,
+    /// For each physical column, the `n` of `CHAR(n)` or `VARCHAR(n)`. May be empty.
+    pub lengths: Vec<Option<usize>>,
+    /// The physical columns of `PARTITIONED BY`.
+    pub partitioned_by: Vec<String>,
+    /// The job's time zone.
+    pub zone: Tz,
+}
+
+/// A column declared `METADATA`.
+#[derive(Clone, Debug)]
+pub struct MetadataColumn {
+    /// Its name and declared type.
+    pub field: FieldRef,
+    /// What it holds, such as `file.path`.
+    pub key: String,
+}
+
+/// Why a table cannot be used as declared.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct TableError {
+    /// What is wrong, and what to do.
+    pub message: String,
+    /// The option at fault, if it is a single one.
+    pub option: Option<String>,
+}
+
+impl TableError {
+    fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), option: None }
+    }
+
+    fn in_option(option: &str, message: impl Into<String>) -> Self {
+        Self { message: message.into(), option: Some(option.into()) }
+    }
+}
+
+impl From<FormatError> for TableError {
+    fn from(error: FormatError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// A table whose options have been checked. It touches no file until a job runs.
+#[derive(Clone, Debug)]
+pub struct Connector {
+    name: String,
+    kind: Kind,
+    without_effect: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Filesystem(Arc<Filesystem>),
+    Datagen(Datagen),
+    Print(Print),
+    Blackhole,
+}
+
+impl Connector {
+    /// Checks every option of the table.
+    pub fn new(spec: TableSpec) -> Result<Self, TableError> {
+        let mut options = Options::new(&spec.options);
+        let connector = options
+            .required_choice("connector", &["filesystem", "datagen", "print", "blackhole"])?;
+        let kind = match connector {
+            "filesystem" => Kind::Filesystem(Arc::new(Filesystem::new(&spec, &mut options)?)),
+            "datagen" => Kind::Datagen(Datagen::new(&spec, &mut options)?),
+            "print" => Kind::Print(Print::new(&mut options)?),
+            _ => Kind::Blackhole,
+        };
+        // As in Flink, a sink made `LIKE` another table may keep that table's metadata columns.
+        if let (Kind::Datagen(_), [column, ..]) = (&kind, &spec.metadata[..]) {
+            let name = column.field.name();
+            return Err(TableError::new(format!(
+                "datagen has no metadata for column `{name}`; remove METADATA"
+            )));
+        }
+        options.without_effect(&[
+            "property-version",
+            "scan.parallelism",
+            "scan.watermark.alignment.group",
+            "scan.watermark.alignment.max-drift",
+            "scan.watermark.alignment.update-interval",
+            "scan.watermark.emit.strategy",
+            "scan.watermark.idle-timeout",
+            "sink.parallelism",
+        ]);
+        Ok(Self { without_effect: options.finish(connector)?, name: spec.name, kind })
+    }
+
+    /// The options that were given but only tune Flink, to be reported as having no effect.
+    pub fn without_effect(&self) -> &[String] {
+        &self.without_effect
+    }
+
+    /// Fails for a connector that is only a sink.
+    pub fn check_readable(&self) -> Result<(), TableError> {
+        self.source(&[]).map(drop)
+    }
+
+    /// Fails for a connector that is only a source, or a format that cannot write the columns.
+    pub fn check_writable(&self) -> Result<(), TableError> {
+        self.sink().map(drop)
+    }
+
+    /// Whether reading comes to an end.
+    pub fn is_bounded(&self) -> bool {
+        !matches!(&self.kind, Kind::Datagen(datagen) if !datagen.is_bounded())
+    }
+
+    /// Whether the source takes rows back.
+    pub fn emits_retractions(&self) -> bool {
+        matches!(&self.kind, Kind::Filesystem(files) if files.carries_changes())
+    }
+
+    /// Whether the sink can take a row back.
+    pub fn takes_retractions(&self) -> bool {
+        matches!(self.kind, Kind::Print(_) | Kind::Blackhole) || self.emits_retractions()
+    }
+
+    /// Whether the sink commits its output with checkpoints.
+    pub fn commits_output(&self) -> bool {
+        matches!(self.kind, Kind::Filesystem(_))
+    }
+
+    /// A source of changes with these columns, numbered through the physical and then the metadata ones.
+    pub fn source(&self, projection: &[usize]) -> Result<Arc<dyn Source>, TableError> {
+        match &self.kind {
+            Kind::Filesystem(files) => files.source(projection),
+            Kind::Datagen(datagen) => Ok(Arc::new(datagen.project(projection))),
+            Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
+        }
+    }
+
+    /// A sink for changes with the physical columns.
+    pub fn sink(&self) -> Result<Arc<dyn Sink>, TableError> {
+        match &self.kind {
+            Kind::Filesystem(files) => files.sink(),
+            Kind::Print(print) => Ok(Arc::new(print.clone())),
+            Kind::Blackhole => Ok(Arc::new(Blackhole)),
+            Kind::Datagen(_) => Err(self.cannot_be("written", "a source")),
+        }
+    }
+
+    fn cannot_be(&self, used: &str, role: &str) -> TableError {
+        TableError::new(format!(
+            "table `{}` cannot be {used}, since its connector is only {role}",
+            self.name
+        ))
+    }
+}

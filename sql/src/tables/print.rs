@@ -1,0 +1,108 @@
+//! The `print` connector: a line such as `+I[1, a]` for each change.
+
+use std::io::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+use millrace_connectors::columnar::{Cells, FormatError, Style};
+use millrace_runtime::batch::Batch;
+use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
+use millrace_runtime::{Error, IoContext, Result};
+
+use super::TableError;
+use super::options::Options;
+use crate::batch::Changes;
+
+#[derive(Clone, Debug)]
+pub(super) struct Print {
+    prefix: String,
+    standard_error: bool,
+}
+
+impl Print {
+    pub fn new(options: &mut Options) -> Result<Self, TableError> {
+        Ok(Self {
+            prefix: options
+                .text("print-identifier")
+                .map(|name| format!("{name}> "))
+                .unwrap_or_default(),
+            standard_error: options.is_on("standard-error")?,
+        })
+    }
+
+    pub fn lines(&self, changes: &Changes) -> Result<Vec<u8>, FormatError> {
+        let mut out = Vec::new();
+        for row in 0..changes.len() {
+            out.extend(self.prefix.bytes());
+            out.extend(if changes.is_retraction(row) { b"-D" } else { b"+I" });
+            write_fields(changes.rows.columns(), row, &mut out)?;
+            out.push(b'\n');
+        }
+        Ok(out)
+    }
+}
+
+impl Sink for Print {
+    fn open(&self, _: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl SinkWriter for Print {
+    fn write(&mut self, batch: Batch) -> Result<()> {
+        let lines =
+            self.lines(&batch.downcast()?).map_err(|error| Error::Value(error.to_string()))?;
+        match self.standard_error {
+            true => std::io::stderr().write_all(&lines).or_cannot("write to", "standard error"),
+            false => std::io::stdout().write_all(&lines).or_cannot("write to", "standard output"),
+        }
+    }
+}
+
+fn write_fields(columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    write_all(*b"[]", columns, out, |column, out| write_value(column, row, out))
+}
+
+/// Appends a value as people read it: `[a, b]` for an array or row, `{k=v}` for a map, and text
+/// without quotes.
+pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    let range = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+    match array.data_type() {
+        data_type if data_type.is_null() || array.is_null(row) => out.extend(b"null"),
+        DataType::Struct(_) => write_fields(array.as_struct().columns(), row, out)?,
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            write_all(*b"[]", range(list.value_offsets()), out, |item, out| {
+                write_value(list.values(), item, out)
+            })?
+        }
+        DataType::Map(..) => {
+            let map = array.as_map();
+            write_all(*b"{}", range(map.value_offsets()), out, |entry, out| {
+                write_value(map.keys(), entry, out)?;
+                out.push(b'=');
+                write_value(map.values(), entry, out)
+            })?
+        }
+        _ => Cells::new("", array, Style { iso_timestamps: false, plain_decimals: true })?
+            .write(row, out),
+    }
+    Ok(())
+}
+
+fn write_all<T>(
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>) -> Result<(), FormatError>,
+) -> Result<(), FormatError> {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.extend(b", ");
+        }
+        write(item, out)?;
+    }
+    out.push(close);
+    Ok(())
+}
