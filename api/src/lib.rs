@@ -1,1 +1,96 @@
-//! Write Millrace stream processing jobs in Rust.
+//! Write stream processing jobs in Rust.
+//!
+//! A job is an executable. Run it directly and it executes in that process; give it to
+//! `millrace submit` and it runs on a cluster. Either way its results are exact across crashes.
+//!
+//! ```no_run
+//! use millrace::prelude::*;
+//!
+//! #[derive(Clone, serde::Serialize, serde::Deserialize)]
+//! struct Click {
+//!     uri: String,
+//!     at: Timestamp,
+//!     amount: i64,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     millrace::run("clicks", |job| {
+//!         job.source("clicks", Files::json::<Click>(job.arg("input")?))
+//!             .event_time(|click| click.at, Watermarks::lag(secs(5)))
+//!             .key_by(|click| click.uri.clone())
+//!             .window(Hopping::new(secs(60), secs(10)))
+//!             .aggregate("per-uri", Sum::of(|click: &Click| click.amount))
+//!             .sink("totals", Files::json(job.arg("output")?));
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! The methods of [`Stream`] only describe the job: each adds nodes to a graph of
+//! `millrace-runtime`, whose batches here are vectors of the job's own values. Closures are `Fn`,
+//! so all state goes through the engine, under the name that a stateful operator is given.
+
+mod aggregate;
+mod arguments;
+mod error;
+mod io;
+mod job;
+mod keyed;
+mod records;
+mod stream;
+#[cfg(test)]
+mod testing;
+mod time;
+mod window;
+
+use std::process::ExitCode;
+
+pub use aggregate::{Aggregate, Count, Max, Mean, Min, Sum, Summand};
+pub use error::{Error, Result};
+pub use io::{FileLocation, Files, Generator, IntoSink, IntoSource, Json, Print, Text};
+pub use job::Job;
+pub use keyed::KeyedStream;
+use millrace_runtime::control::Outcome;
+use millrace_runtime::launch;
+pub use millrace_runtime::time::Timestamp;
+pub use records::{Data, Stored};
+pub use stream::{SideOutput, Stream};
+pub use time::{Watermarks, days, hours, millis, minutes, secs};
+pub use window::{Hopping, Sessions, Tumbling, WholeInput, Windowed, WindowedStream, Windows};
+
+/// The names that most jobs use.
+pub mod prelude {
+    pub use crate::{
+        Aggregate, Count, Files, Generator, Hopping, Job, Max, Mean, Min, Print, Sessions,
+        SideOutput, Stream, Sum, Timestamp, Tumbling, Watermarks, WholeInput, Windowed, days,
+        hours, millis, minutes, secs,
+    };
+}
+
+/// Rows are often allocated on one thread and freed on another, which the system's allocator does
+/// slowly.
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The whole of a job's `main`: builds the job, runs it, and reports on standard error.
+///
+/// On a cluster `build` runs once in every worker, and must describe the same job each time.
+pub fn run(name: &str, build: impl FnOnce(&Job) -> Result<()>) -> ExitCode {
+    launch::init_logging("warn");
+    let arguments = arguments::Arguments::parse(std::env::args_os().skip(1));
+    let fresh = arguments.as_ref().is_ok_and(|arguments| arguments.fresh);
+    let graph = arguments.and_then(|arguments| {
+        let job = Job::new(name, arguments);
+        build(&job).map_err(error::to_engine)?;
+        job.into_graph()
+    });
+    match launch::execute(graph, fresh) {
+        Ok(Outcome::Finished) => ExitCode::SUCCESS,
+        Ok(Outcome::Cancelled) => ExitCode::from(130),
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,1 +1,193 @@
+//! Random work on tables, lists and timers, with write-backs, evictions and restores in between,
+//! against plain maps.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+
+use rand::prelude::*;
+
+use super::*;
+use crate::keys::{KEY_GROUPS, Key, Keys};
+use crate::time::Timestamp;
+
+const ALL_GROUPS: Range<u16> = 0..KEY_GROUPS as u16;
+
+struct State {
+    store: Store,
+    counts: Scopes<Cells<u32>>,
+    lists: Table<Lists>,
+    timers: Timers,
+}
+
+#[derive(Default, Debug, PartialEq)]
+struct Model {
+    counts: BTreeMap<(Timestamp, Vec<u8>), u32>,
+    lists: BTreeMap<Vec<u8>, Vec<u8>>,
+    timers: BTreeSet<(Timestamp, u16, Vec<u8>)>,
+}
+
+impl State {
+    fn open(folder: &Path, groups: Range<u16>, inherited: &[Inherited]) -> Self {
+        let store = Store::open(folder.into(), &Budget::new(1 << 30), &groups, inherited).unwrap();
+        Self {
+            counts: Scopes::open(&store, "counts", Cells::default()).unwrap(),
+            lists: Table::open(&store, "lists", Lists::default()).unwrap(),
+            timers: Timers::open(&store, "timers"),
+            store,
+        }
+    }
+
+    fn caches(&mut self) -> (Store, [&mut dyn Cache; 3]) {
+        (self.store.clone(), [&mut self.counts, &mut self.lists, &mut self.timers])
+    }
+
+    fn checkpoint(&mut self, id: u64) -> Vec<Inherited> {
+        let (store, mut caches) = self.caches();
+        store.write_back(&mut caches).unwrap();
+        let folder = store.checkpoint(id).unwrap().map(futures::executor::block_on);
+        Vec::from_iter(
+            folder.map(|folder| Inherited { folder: folder.unwrap(), groups: ALL_GROUPS }),
+        )
+    }
+
+    fn drain_into(mut self, model: &mut Model) {
+        for (scope, table) in self.counts.range(..) {
+            let mut scan = table.scan().unwrap();
+            while let Some(Entries { keys, values, slots }) = scan.next_piece(7).unwrap() {
+                for (key, &slot) in keys.picked(slots).zip(slots) {
+                    let entry = (scope, key.bytes.to_vec());
+                    assert_eq!(model.counts.insert(entry, *values.get(slot).unwrap()), None);
+                }
+            }
+        }
+        let mut scan = self.lists.scan().unwrap();
+        while let Some(Entries { keys, values, slots }) = scan.next_piece(7).unwrap() {
+            let lists = keys.picked(slots).zip(slots);
+            model
+                .lists
+                .extend(lists.map(|(key, &slot)| (key.bytes.into(), values.get(slot).into())));
+        }
+        let (times, keys) = self.timers.take_due(Timestamp::MAX, usize::MAX).unwrap();
+        model
+            .timers
+            .extend(times.into_iter().zip(keys.iter()).map(|(t, k)| (t, k.group, k.bytes.into())));
+    }
+}
+
+fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
+    let bytes: Vec<_> = (0..8).map(|_| vec![0; random.random_range(0..30)]).collect();
+    let keys: Keys = bytes.iter().map(|bytes| Key::new(bytes)).collect();
+    let (time, byte) = (random.random_range(-3..4), random.random::<u8>());
+    match random.random_range(0..20) {
+        0..5 => {
+            let table = state.counts.table(time);
+            for (slot, key) in table.locate(keys.iter()).unwrap().into_iter().zip(bytes) {
+                let (cell, entry) = (table.values.get_mut(slot), (time, key));
+                assert_eq!(*cell, model.counts.remove(&entry));
+                *cell = random.random_bool(0.7).then(|| cell.unwrap_or(0) + 1);
+                model.counts.extend(cell.map(|count| (entry, count)));
+            }
+        }
+        5 => {
+            state.counts.drop_through(time - 2).unwrap();
+            model.counts.retain(|(scope, _), _| *scope > time - 2);
+        }
+        6..10 => {
+            for (slot, key) in state.lists.locate_to_append(keys.iter()).into_iter().zip(bytes) {
+                state.lists.values.append(slot, |list| list.push(byte));
+                model.lists.entry(key).or_default().push(byte);
+            }
+        }
+        10..12 => {
+            for (slot, key) in state.lists.find(keys.iter()).unwrap().into_iter().zip(&bytes) {
+                let list = slot.map(|slot| state.lists.values.get(slot));
+                assert_eq!(list, model.lists.get(key).map(Vec::as_slice));
+            }
+        }
+        12 => {
+            for (slot, key) in state.lists.locate(keys.iter()).unwrap().into_iter().zip(bytes) {
+                state.lists.values.edit(slot, |list| list.retain(|&kept| kept > byte));
+                model.lists.entry(key).or_default().retain(|&kept| kept > byte);
+            }
+            model.lists.retain(|_, list| !list.is_empty());
+        }
+        13..16 => {
+            for key in keys.iter() {
+                state.timers.set(time, key);
+                model.timers.insert((time, key.group, key.bytes.into()));
+            }
+        }
+        16 => {
+            let (times, keys) = state.timers.take_due(time, 20).unwrap();
+            let expected: Vec<_> =
+                model.timers.extract_if(.., |timer| timer.0 <= time).take(20).collect();
+            let due =
+                times.into_iter().zip(keys.iter()).map(|(t, k)| (t, k.group, k.bytes.to_vec()));
+            assert_eq!(due.collect::<Vec<_>>(), expected);
+        }
+        17..19 => {
+            let (store, mut caches) = state.caches();
+            store.write_back(&mut caches).unwrap();
+        }
+        _ => {
+            let (store, mut caches) = state.caches();
+            store.evict(&mut caches).unwrap();
+        }
+    }
+}
+
+#[test]
+fn state_matches_a_model_across_evictions_restores_and_rescales() {
+    for seed in 0..6 {
+        let (root, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
+        let (mut model, mut inherited) = (Model::default(), Vec::new());
+        for run in ["first", "second"] {
+            let mut state = State::open(&root.path().join(run), ALL_GROUPS, &inherited);
+            (0..300).for_each(|_| step(&mut state, &mut model, &mut random));
+            inherited = state.checkpoint(1);
+        }
+        let mut state = State::open(&root.path().join("third"), ALL_GROUPS, &inherited);
+        let mut found = Model::default();
+        for subtask in 0..3 {
+            let (folder, groups) =
+                (root.path().join(subtask.to_string()), crate::keys::groups_of(subtask, 3));
+            State::open(&folder, groups, &state.checkpoint(2 + subtask as u64))
+                .drain_into(&mut found);
+        }
+        assert_eq!(found, model, "seed {seed}");
+    }
+}
+
+#[test]
+fn keys_that_come_and_go_neither_reach_the_disk_nor_pile_up() {
+    let root = tempfile::tempdir().unwrap();
+    let mut state = State::open(root.path(), ALL_GROUPS, &[]);
+    let table = state.counts.table(0);
+    for n in 0..300_000_u32 {
+        let slot = table.locate([Key::new(&n.to_le_bytes())].into_iter()).unwrap()[0];
+        *table.values.get_mut(slot) = (n == 7).then_some(n);
+        table.tidy();
+    }
+    assert!(table.keys().len() < 70_000);
+    let slot = table.locate([Key::new(&7_u32.to_le_bytes())].into_iter()).unwrap()[0];
+    assert_eq!(table.values.get_mut(slot).take(), Some(7));
+    assert!(state.checkpoint(1).is_empty());
+}
+
+#[test]
+fn more_timers_than_are_read_at_once_fire_in_order() {
+    let root = tempfile::tempdir().unwrap();
+    let mut state = State::open(root.path(), ALL_GROUPS, &[]);
+    let mut fired = Vec::new();
+    for half in 0..2 {
+        (0..10_000).for_each(|n| state.timers.set(1000 * half + 2 * n + half, Key::new(b"")));
+        let (store, mut caches) = state.caches();
+        if half == 0 { store.evict(&mut caches) } else { store.write_back(&mut caches) }.unwrap();
+        fired.extend(
+            state.timers.take_due([999, Timestamp::MAX][half as usize], usize::MAX).unwrap().0,
+        );
+    }
+    assert_eq!(fired.len(), 20_000);
+    assert!(fired.is_sorted());
+}

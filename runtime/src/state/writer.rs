@@ -103,6 +103,7 @@ impl Disk {
     fn checkpoint(&self, folder: PathBuf) -> Result<()> {
         let db = &self.database()?.db;
         db.flush()?;
+        std::fs::create_dir_all(&self.folder).or_cannot("create", &self.folder)?;
         Ok(rocksdb::checkpoint::Checkpoint::new(db)?.create_checkpoint(folder)?)
     }
 }

@@ -4,6 +4,7 @@ use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
 use super::Timestamp;
+use crate::{Error, Result, did_you_mean};
 
 /// No zone has ever been further from UTC, or moved its clocks by more.
 const MAX_OFFSET: Timestamp = 26 * 60 * 60 * 1000;
@@ -19,6 +20,14 @@ impl Calendar {
     /// The calendar of `zone`.
     pub fn of(zone: Tz) -> Self {
         Self((zone != Tz::UTC).then_some(zone))
+    }
+
+    /// The calendar of a zone in the IANA database.
+    pub fn named(zone: &str) -> Result<Self> {
+        zone.parse().map(Self::of).map_err(|_| {
+            let hint = did_you_mean(zone, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+            Error::Invalid(format!("there is no time zone `{zone}`{hint}"))
+        })
     }
 
     /// The zone's name.

@@ -1,0 +1,146 @@
+//! The batches of a typed stream.
+
+use std::marker::PhantomData;
+
+use millrace_runtime::batch::{Batch, Rows};
+use millrace_runtime::exchange::{Codec, Routes};
+use millrace_runtime::keys::Keys;
+use millrace_runtime::time::{NO_WATERMARK, Timestamp};
+use millrace_runtime::{Bytes, encoding};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{EngineError, EngineResult};
+
+/// A type whose values can be rows of a stream.
+pub trait Data: Clone + Send + 'static {}
+
+impl<T: Clone + Send + 'static> Data for T {}
+
+/// A type whose values can also cross the network and be kept in checkpoints: keys, the rows of a
+/// keyed stream, and accumulators. Serde's `flatten`, `untagged` and `skip_serializing_if` are
+/// refused when the job starts.
+pub trait Stored: Data + Serialize + DeserializeOwned {}
+
+impl<T: Data + Serialize + DeserializeOwned> Stored for T {}
+
+/// When the rows of a batch happened. Each list has an entry for every row, or is empty.
+#[derive(Clone, Default)]
+pub(crate) struct Stamps {
+    pub times: Vec<Timestamp>,
+    /// The split watermarks that rows carry because they are behind them.
+    pub carried: Vec<Timestamp>,
+}
+
+impl Stamps {
+    pub fn on_time(times: Vec<Timestamp>) -> Self {
+        Self { times, carried: Vec::new() }
+    }
+
+    pub fn select(&self, picks: &[u32]) -> Self {
+        let select = |list: &[Timestamp]| match list {
+            [] => Vec::new(),
+            list => picks.iter().map(|&row| list[row as usize]).collect(),
+        };
+        Self { times: select(&self.times), carried: select(&self.carried) }
+    }
+
+    /// The row's event time; rows without one are all at 0.
+    #[inline]
+    pub fn time(&self, row: usize) -> Timestamp {
+        self.times.get(row).copied().unwrap_or(0)
+    }
+
+    /// Notes the watermark that the row after the last one in `times` carries.
+    #[inline]
+    pub fn push(&mut self, time: Timestamp, carried: Timestamp) {
+        if carried != NO_WATERMARK || !self.carried.is_empty() {
+            self.carried.resize(self.times.len(), NO_WATERMARK);
+            self.carried.push(carried);
+        }
+        self.times.push(time);
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Records<T> {
+    pub values: Vec<T>,
+    pub stamps: Stamps,
+}
+
+impl<T: Data> Records<T> {
+    pub fn select(&self, picks: &[u32]) -> Self {
+        let values = picks.iter().map(|&row| self.values[row as usize].clone()).collect();
+        Self { values, stamps: self.stamps.select(picks) }
+    }
+
+    pub fn keys<K: Stored>(&self, key_of: impl Fn(&T) -> K) -> EngineResult<Keys> {
+        let mut keys = Keys::with_capacity(self.values.len());
+        keys.extend_with(self.values.len(), |row, out| {
+            encoding::encode(&key_of(&self.values[row]), out)
+        })?;
+        Ok(keys)
+    }
+}
+
+impl<T: Data> Rows for Records<T> {
+    fn row_count(&self) -> usize {
+        self.values.len()
+    }
+
+    fn byte_size(&self) -> usize {
+        self.values.byte_size() + self.stamps.times.byte_size()
+    }
+
+    fn duplicate(&self) -> Option<Batch> {
+        Some(Batch::new(self.clone()))
+    }
+}
+
+pub(crate) struct RecordsCodec<T>(PhantomData<fn() -> T>);
+
+impl<T> Default for RecordsCodec<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: Stored> Codec for RecordsCodec<T> {
+    type Rows = Records<T>;
+
+    fn scatter(&self, rows: Records<T>, routes: &Routes) -> EngineResult<Vec<Records<T>>> {
+        let part = |picks: &Vec<u32>| Records {
+            values: Vec::with_capacity(picks.len()),
+            stamps: rows.stamps.select(picks),
+        };
+        let mut parts: Vec<_> = routes.picks.iter().map(part).collect();
+        for (value, &part) in rows.values.into_iter().zip(&routes.parts) {
+            parts[usize::from(part)].values.push(value);
+        }
+        Ok(parts)
+    }
+
+    fn encode(&self, rows: &Records<T>, out: &mut Vec<u8>) -> EngineResult<()> {
+        for list in [&rows.stamps.times, &rows.stamps.carried] {
+            encoding::put_u32(out, list.len() as u32);
+            out.extend(list.iter().flat_map(|time| time.to_le_bytes()));
+        }
+        encoding::encode(&rows.values, out)
+    }
+
+    fn decode(&self, bytes: Bytes) -> EngineResult<Records<T>> {
+        let mut reader = encoding::Reader::new(&bytes);
+        let mut list = || -> EngineResult<Vec<_>> {
+            let len = reader.u32()? as usize;
+            Ok(reader.arrays(len)?.iter().copied().map(Timestamp::from_le_bytes).collect())
+        };
+        let (times, carried) = (list()?, list()?);
+        let values: Vec<T> = encoding::decode(reader.rest())?;
+        if [&times, &carried].iter().any(|list| !list.is_empty() && list.len() != values.len()) {
+            return Err(EngineError::Internal(
+                "a peer sent other than one time for each row".into(),
+            ));
+        }
+        Ok(Records { values, stamps: Stamps { times, carried } })
+    }
+}

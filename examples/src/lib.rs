@@ -1,1 +1,0 @@
-//! Example Millrace jobs.
