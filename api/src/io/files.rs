@@ -86,7 +86,7 @@ impl<F> FileLocation<F> {
         encoders: Encoders,
     ) {
         let folder = self.resolve(&stream.job);
-        stream.write(name, FileSink { folder, extension, encoders });
+        stream.write(name, FileSink { folder, extension, encoders, partition: None });
     }
 }
 
