@@ -29,6 +29,8 @@ pub struct Embedded {
     pub fresh: bool,
     /// Stops the job; its checkpoints stay.
     pub cancel: CancellationToken,
+    /// More jobs follow in this run, so a rerun after a crash must still find this one finished.
+    pub keep_finished: bool,
 }
 
 /// How a run ended.
@@ -42,6 +44,8 @@ pub struct Finished {
     pub resumed_from: Option<u64>,
     /// An earlier run had done all the work.
     pub had_finished: bool,
+    /// The folder that [`Embedded::keep_finished`] saved, for the caller to remove in the end.
+    pub kept: Option<PathBuf>,
 }
 
 impl Embedded {
@@ -65,6 +69,7 @@ impl Embedded {
             progress: Progress::default(),
             resumed_from: restored.as_ref().map(|checkpoint| checkpoint.id),
             had_finished: restored.as_ref().is_some_and(|checkpoint| checkpoint.is_final),
+            kept: None,
         };
         // The same on a rerun, which therefore clears away what a crash left behind.
         let lineage = match &folder {
@@ -93,6 +98,9 @@ impl Embedded {
         finished.outcome = outcome?;
         if let Some(storage) = storage.filter(|_| !is_kept && finished.outcome == Outcome::Finished)
         {
+            if self.keep_finished {
+                return Ok(Finished { kept: folder, ..finished });
+            }
             storage.clear().await?;
             std::fs::remove_dir_all(storage.folder()).or_cannot("remove", storage.folder())?;
         }

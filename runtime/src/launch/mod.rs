@@ -8,7 +8,7 @@ mod terminal;
 pub use embedded::{Embedded, Finished};
 pub use hosted::{HOSTED_VARIABLE, encode_launch, is_hosted};
 pub use marker::{inspect, platform};
-pub use terminal::{init_logging, run_in_terminal};
+pub use terminal::{init_logging, run_in_terminal, watch_in_terminal};
 
 use crate::control::Outcome;
 use crate::graph::Graph;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tracing_subscriber::EnvFilter;
 
-use super::Embedded;
+use super::{Embedded, Finished};
 use crate::Result;
 use crate::control::{Outcome, Update};
 use crate::graph::Graph;
@@ -20,8 +20,14 @@ pub fn init_logging(default_level: &str) {
 
 /// Runs a job in this process until it ends or is interrupted, and reports on standard error.
 pub fn run_in_terminal(graph: Graph, fresh: bool) -> Result<Outcome> {
+    let (finished, summary) = watch_in_terminal(graph, &Embedded { fresh, ..Embedded::default() })?;
+    eprintln!("{summary}");
+    Ok(finished.outcome)
+}
+
+/// Like [`run_in_terminal`], but leaves it to the caller to show the closing summary.
+pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished, String)> {
     let (name, started) = (graph.name().to_owned(), Instant::now());
-    let embedded = Embedded { fresh, ..Embedded::default() };
     let (mut line, mut last_checkpoint, mut checkpoints) = (LiveLine::default(), None, 0);
     let runtime = super::background_runtime()?;
     let cancel = embedded.cancel.clone();
@@ -43,19 +49,20 @@ pub fn run_in_terminal(graph: Graph, fresh: bool) -> Result<Outcome> {
     line.clear();
     let finished = finished?;
     if finished.had_finished {
-        eprintln!("`{name}` had already finished on this input; --fresh runs it again.");
-        return Ok(finished.outcome);
+        let summary =
+            format!("`{name}` had already finished on this input; --fresh runs it again.");
+        return Ok((finished, summary));
     }
     let ending = match finished.outcome {
         Outcome::Finished => "finished in",
         Outcome::Cancelled => "was interrupted after",
     };
     let resumed = finished.resumed_from.map(|id| format!(", resumed from checkpoint {id}"));
-    eprintln!(
+    let summary = format!(
         "`{name}` {ending} {:.2} s: {}; checkpoints: {checkpoints}{}.",
         started.elapsed().as_secs_f64(),
         progress::summary(&finished.progress),
         resumed.unwrap_or_default()
     );
-    Ok(finished.outcome)
+    Ok((finished, summary))
 }
