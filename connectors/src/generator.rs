@@ -19,6 +19,8 @@ pub struct Generator {
     pub count: Option<u64>,
     /// The most rows to make in a second, in total across subtasks.
     pub rows_per_second: Option<u64>,
+    /// The most rows to make at once, for rows that are large.
+    pub rows_per_batch: usize,
     /// Called again for the same numbers after a restart.
     pub make: MakeRows,
 }
@@ -40,7 +42,13 @@ impl Source for Generator {
             parsed.ok_or_else(|| Error::Internal(format!("`{split}` is no split")))?;
         let next = position.map(|bytes| Reader::new(bytes).array().map(u64::from_le_bytes));
         let (next, end) = (next.transpose()?.unwrap_or(first), self.count.unwrap_or(u64::MAX));
-        Ok(Box::new(Numbers { next, step, end, make: self.make.clone() }))
+        Ok(Box::new(Numbers {
+            next,
+            step,
+            end,
+            rows_per_batch: self.rows_per_batch,
+            make: self.make.clone(),
+        }))
     }
 
     fn rows_per_second(&self) -> Option<u64> {
@@ -52,6 +60,7 @@ struct Numbers {
     next: u64,
     step: usize,
     end: u64,
+    rows_per_batch: usize,
     make: MakeRows,
 }
 
@@ -61,7 +70,7 @@ impl SplitReader for Numbers {
             return Ok(Read::End);
         }
         let first = self.next;
-        self.next = first.saturating_add((max_rows * self.step) as u64);
+        self.next = first.saturating_add((max_rows.min(self.rows_per_batch) * self.step) as u64);
         (self.make)((first..self.next.min(self.end)).step_by(self.step)).map(Read::Rows)
     }
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use millrace_connectors::generator;
-use millrace_runtime::batch::Batch;
+use millrace_runtime::batch::{BATCH_ROWS, Batch};
 
 use super::IntoSource;
 use crate::{Data, Job, Stream};
@@ -29,7 +29,12 @@ impl<T: Data> Generator<T> {
         let make: generator::MakeRows =
             Arc::new(move |numbers| Ok(Batch::new(numbers.map(&make).collect::<Vec<T>>())));
         Self {
-            source: generator::Generator { count: None, rows_per_second: None, make },
+            source: generator::Generator {
+                count: None,
+                rows_per_second: None,
+                rows_per_batch: BATCH_ROWS,
+                make,
+            },
             rows: PhantomData,
         }
     }

@@ -83,6 +83,6 @@ impl<T> Print<T> {
 
 impl<T: Data> IntoSink<T> for Print<T> {
     fn consume(self, stream: Stream<T>, name: &str) {
-        stream.write(name, PrintSink(lines::encoders(self.0)));
+        stream.write(name, PrintSink { encoders: lines::encoders(self.0), standard_error: false });
     }
 }

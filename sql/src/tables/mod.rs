@@ -21,7 +21,7 @@ use millrace_runtime::source::Source;
 use self::blackhole::Blackhole;
 use self::datagen::Datagen;
 use self::filesystem::Filesystem;
-pub use self::filesystem::{encode_changes, infer_table};
+pub use self::filesystem::infer_table;
 use self::options::Options;
 use self::print::Print;
 pub use self::print::write_value;
@@ -167,7 +167,7 @@ impl Connector {
     pub fn source(&self, projection: &[usize]) -> Result<Arc<dyn Source>, TableError> {
         match &self.kind {
             Kind::Filesystem(files) => files.source(projection),
-            Kind::Datagen(datagen) => Ok(Arc::new(datagen.project(projection))),
+            Kind::Datagen(datagen) => Ok(datagen.source(projection)),
             Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
         }
     }
@@ -176,7 +176,7 @@ impl Connector {
     pub fn sink(&self) -> Result<Arc<dyn Sink>, TableError> {
         match &self.kind {
             Kind::Filesystem(files) => files.sink(),
-            Kind::Print(print) => Ok(Arc::new(print.clone())),
+            Kind::Print(print) => Ok(print.sink()),
             Kind::Blackhole => Ok(Arc::new(Blackhole)),
             Kind::Datagen(_) => Err(self.cannot_be("written", "a source")),
         }

@@ -1,13 +1,15 @@
 //! The `print` connector: a line such as `+I[1, a]` for each change.
 
-use std::io::Write;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use millrace_connectors::columnar::{Cells, FormatError, Style};
+use millrace_connectors::format::Encoders;
+use millrace_connectors::print::PrintSink;
+use millrace_runtime::Error;
 use millrace_runtime::batch::Batch;
-use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
-use millrace_runtime::{Error, IoContext, Result};
+use millrace_runtime::sink::Sink;
 
 use super::TableError;
 use super::options::Options;
@@ -30,33 +32,29 @@ impl Print {
         })
     }
 
-    pub fn lines(&self, changes: &Changes) -> Result<Vec<u8>, FormatError> {
-        let mut out = Vec::new();
-        for row in 0..changes.len() {
-            out.extend(self.prefix.bytes());
-            out.extend(if changes.is_retraction(row) { b"-D" } else { b"+I" });
-            write_fields(changes.rows.columns(), row, &mut out)?;
-            out.push(b'\n');
-        }
-        Ok(out)
+    pub fn sink(&self) -> Arc<dyn Sink> {
+        let prefix = self.prefix.clone();
+        let encode = move |batch: Batch, out: &mut Vec<u8>| {
+            write_lines(&prefix, &batch.downcast()?, out)
+                .map_err(|error| Error::Value(error.to_string()))
+        };
+        let encoders: Encoders = Box::new(move || Ok(Box::new(encode.clone())));
+        Arc::new(PrintSink { encoders, standard_error: self.standard_error })
     }
 }
 
-impl Sink for Print {
-    fn open(&self, _: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(self.clone()))
+pub(super) fn write_lines(
+    prefix: &str,
+    changes: &Changes,
+    out: &mut Vec<u8>,
+) -> Result<(), FormatError> {
+    for row in 0..changes.len() {
+        out.extend(prefix.bytes());
+        out.extend(if changes.is_retraction(row) { b"-D" } else { b"+I" });
+        write_fields(changes.rows.columns(), row, out)?;
+        out.push(b'\n');
     }
-}
-
-impl SinkWriter for Print {
-    fn write(&mut self, batch: Batch) -> Result<()> {
-        let lines =
-            self.lines(&batch.downcast()?).map_err(|error| Error::Value(error.to_string()))?;
-        match self.standard_error {
-            true => std::io::stderr().write_all(&lines).or_cannot("write to", "standard error"),
-            false => std::io::stdout().write_all(&lines).or_cannot("write to", "standard output"),
-        }
-    }
+    Ok(())
 }
 
 fn write_fields(columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) -> Result<(), FormatError> {

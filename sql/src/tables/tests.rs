@@ -44,8 +44,8 @@ fn read(spec: TableSpec, projection: &[usize]) -> Vec<Changes> {
 
 /// The changes as `print` shows them, sorted.
 fn printed(batches: &[Changes]) -> Vec<String> {
-    let print = Print::new(&mut Options::new(&BTreeMap::new())).unwrap();
-    let text: Vec<u8> = batches.iter().flat_map(|changes| print.lines(changes).unwrap()).collect();
+    let mut text = Vec::new();
+    batches.iter().for_each(|changes| print::write_lines("", changes, &mut text).unwrap());
     let mut lines: Vec<_> = String::from_utf8(text).unwrap().lines().map(str::to_owned).collect();
     lines.sort();
     lines

@@ -6,8 +6,8 @@ mod plan;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use millrace_runtime::source::{Read, Source, SplitReader};
-use millrace_runtime::{Error, Result};
+use millrace_connectors::generator::{Generator as NumberedRows, MakeRows};
+use millrace_runtime::source::Source;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
@@ -54,67 +54,24 @@ impl Datagen {
         self.rows.is_some()
     }
 
-    pub fn project(&self, projection: &[usize]) -> Self {
-        let columns = projection.iter().map(|&column| self.columns[column].clone()).collect();
-        Self { columns, ..*self }
-    }
-}
-
-/// Split `i/n` makes the rows numbered `i`, `i + n`, `i + 2n` and so on.
-impl Source for Datagen {
-    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>> {
-        let count = if known.is_empty() { parallelism } else { 0 };
-        Ok((0..count).map(|index| format!("{index}/{count}")).collect())
-    }
-
-    fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
-        let reader = || {
-            let (first, step) = split.split_once('/')?;
-            let next = match position {
-                Some(position) => u64::from_le_bytes(position.try_into().ok()?),
-                None => first.parse().ok()?,
-            };
-            let step = step.parse().ok().filter(|&step| step > 0)?;
-            Some(Reader { table: self.clone(), next, step, rng: SmallRng::from_os_rng() })
-        };
-        let foreign =
-            || Error::Checkpoint(format!("datagen cannot go on from the position of `{split}`"));
-        Ok(Box::new(reader().ok_or_else(foreign)?))
-    }
-
-    fn rows_per_second(&self) -> Option<u64> {
-        Some(self.rows_per_second)
-    }
-}
-
-struct Reader {
-    table: Datagen,
-    next: u64,
-    step: u64,
-    rng: SmallRng,
-}
-
-impl SplitReader for Reader {
-    fn read(&mut self, max_rows: usize) -> Result<Read> {
-        let remaining = self.next..self.table.rows.unwrap_or(u64::MAX);
-        if remaining.is_empty() {
-            return Ok(Read::End);
-        }
-        let count = max_rows.min(self.table.rows_per_batch as usize);
-        let numbers: Vec<u64> = remaining.step_by(self.step as usize).take(count).collect();
-        self.next = self.next.saturating_add(numbers.len() as u64 * self.step);
-
-        let generators = &self.table.columns;
-        let schema =
-            Schema::new(generators.iter().map(|column| column.field.clone()).collect::<Vec<_>>());
-        let columns = generators.iter().map(|column| column.generate(&numbers, &mut self.rng));
-        let columns = columns.collect::<Result<_, _>>().or_engine()?;
-        Ok(Read::Rows(
-            Changes::inserts(record_batch(Arc::new(schema), columns, numbers.len())?).into(),
-        ))
-    }
-
-    fn position(&self) -> Result<Vec<u8>> {
-        Ok(self.next.to_le_bytes().into())
+    pub fn source(&self, projection: &[usize]) -> Arc<dyn Source> {
+        let columns: Vec<_> =
+            projection.iter().map(|&column| self.columns[column].clone()).collect();
+        let schema = Arc::new(Schema::new(Vec::from_iter(
+            columns.iter().map(|column| column.field.clone()),
+        )));
+        let make: MakeRows = Arc::new(move |numbers| {
+            let (numbers, mut rng) =
+                (Vec::from_iter(numbers), SmallRng::from_rng(&mut rand::rng()));
+            let columns = columns.iter().map(|column| column.generate(&numbers, &mut rng));
+            let columns = columns.collect::<Result<_, _>>().or_engine()?;
+            Ok(Changes::inserts(record_batch(schema.clone(), columns, numbers.len())?).into())
+        });
+        Arc::new(NumberedRows {
+            count: self.rows,
+            rows_per_second: Some(self.rows_per_second),
+            rows_per_batch: self.rows_per_batch as usize,
+            make,
+        })
     }
 }

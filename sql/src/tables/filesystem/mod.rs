@@ -119,8 +119,7 @@ impl Filesystem {
     }
 }
 
-/// Lets a transport write batches of changes in a format.
-pub fn encode_changes(mut encoder: Box<dyn Encoder>) -> Encode {
+fn encode_changes(mut encoder: Box<dyn Encoder>) -> Encode {
     Box::new(move |batch, out| {
         let changes: Changes = batch.downcast()?;
         (encoder.encode(&changes.rows, changes.retracted.as_ref(), out))
