@@ -15,6 +15,8 @@ pub(super) const FUNCTIONS: Functions = &[
     ("$cast, $cast_like", |call| convert(call, strict_cast)),
     ("$try_cast", |call| convert(call, lenient_cast)),
     ("typeof", type_of),
+    // The planner's hook replaces these with a literal and with two comparisons.
+    ("$literal, $between", |call| Err(call.mismatch())),
 ];
 
 /// What a declared type says beyond its Arrow type.
