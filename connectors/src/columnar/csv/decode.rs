@@ -168,6 +168,7 @@ impl Decoder for CsvDecoder {
         self.header = header::find(&head, &self.declared, &self.options)?;
         if let Some(header) = &self.header {
             self.record.delimiter = header.delimiter;
+            self.record.trim |= header.spaced;
         }
         Ok(())
     }
@@ -200,6 +201,11 @@ fn push(column: &mut Column, text: &[u8], options: &CsvOptions) -> Result<(), St
             rows.len += 1;
             Ok(())
         }
-        _ => column.push_text(text),
+        _ => column.push_text(text).map_err(|cause| match text.to_ascii_uppercase().trim_ascii() {
+            b"NULL" | b"NA" | b"N/A" | b"NAN" | b"NONE" | b"\\N" | b"-" => {
+                format!("{cause}. If it stands for NULL, make it the 'csv.null-literal'")
+            }
+            _ => cause,
+        }),
     }
 }

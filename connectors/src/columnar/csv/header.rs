@@ -19,6 +19,8 @@ pub struct Header {
     /// For each declared column, the field that holds it.
     pub positions: Vec<usize>,
     pub width: usize,
+    /// Whether a space follows each delimiter, as it then does in the rows.
+    pub spaced: bool,
     /// Where the rows start.
     pub end: usize,
 }
@@ -75,11 +77,14 @@ pub fn find(
         return Err(refuse(format!("the header names `{name}` twice; rename one")));
     }
     let text = head.bytes[best.start..best.end].trim_ascii_end().to_vec();
+    let spaced = best.fields.len() > 1
+        && text.split(|&byte| byte == best.delimiter).skip(1).all(|rest| rest.starts_with(b" "));
     Ok(Some(Header {
         delimiter: best.delimiter,
         text,
         positions,
         width: best.fields.len(),
+        spaced,
         end: best.end,
     }))
 }
@@ -93,7 +98,7 @@ fn candidates(
     options: &CsvOptions,
 ) -> Vec<Candidate> {
     let mut record = Record::new(options);
-    record.delimiter = delimiter;
+    (record.delimiter, record.trim) = (delimiter, true);
     let mut found: Vec<Candidate> = Vec::new();
     let mut titles = 0;
     while start < head.bytes.len()

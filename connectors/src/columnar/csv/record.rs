@@ -12,7 +12,7 @@ pub struct Record {
     pub delimiter: u8,
     quote: Option<u8>,
     escape: Option<u8>,
-    trim: bool,
+    pub trim: bool,
     comments: bool,
     fields: Vec<Field>,
     /// The text of the fields that had escapes.

@@ -38,6 +38,7 @@ fn files_are_read_however_they_were_saved() {
         "user_id,name\n1,a\n,\nuser_id,name\n2,b\n",
         "Name;Note;User ID\na;x,y;1\nb;;2\n",
         "Our users,\n\nUSER_ID,NAME\n 1 ,a\n2.0,b\n",
+        "\"user_id\", \"name\"\n1, a\n2, \"b\"\n",
         "sep=|\nuser_id|name\n1|a\n2|b\n",
         "user_id,called\n1,a\n2,b\n",
     ] {

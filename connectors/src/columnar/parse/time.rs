@@ -1,7 +1,7 @@
 //! Dates, times of day and timestamps.
 
 use arrow::datatypes::TimeUnit;
-use chrono::{DateTime, NaiveDate, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, Month, NaiveDate, Offset, TimeDelta, TimeZone};
 use chrono_tz::Tz;
 
 use super::Parsed;
@@ -134,9 +134,30 @@ fn leading_date(text: &[u8]) -> Parsed<(i64, &[u8])> {
         let (day, rest) = leading_number(rest.strip_prefix(&[*separator])?, 1..=2)?;
         Some((year, month, day, rest))
     };
-    let (year, month, day, rest) = parts().ok_or(NOT_A_DATE)?;
+    let (year, month, day, rest) =
+        parts().or_else(|| date_with_month_name(text)).ok_or(NOT_A_DATE)?;
     let date = NaiveDate::from_ymd_opt(year as i32, month, day).ok_or("there is no such day")?;
     Ok((date.to_epoch_days().into(), rest))
+}
+
+/// Year, month and day of `31 Mar 2026`, `31-MAR-2026` or `March 31, 2026`, and the rest.
+fn date_with_month_name(text: &[u8]) -> Option<(u32, u32, u32, &[u8])> {
+    fn gap(text: &[u8]) -> &[u8] {
+        &text[text.iter().take_while(|byte| b" ,-.".contains(byte)).count()..]
+    }
+    fn month(text: &[u8]) -> Option<(u32, &[u8])> {
+        let (name, rest) =
+            text.split_at(text.iter().take_while(|b| b.is_ascii_alphabetic()).count());
+        Some((str::from_utf8(name).ok()?.parse::<Month>().ok()?.number_from_month(), rest))
+    }
+    let (month, day, rest) = match leading_number(text, 1..=2) {
+        Some((day, rest)) => month(gap(rest)).map(|(month, rest)| (month, day, rest))?,
+        None => {
+            let (month, rest) = month(text)?;
+            leading_number(gap(rest), 1..=2).map(|(day, rest)| (month, day, rest))?
+        }
+    };
+    leading_number(gap(rest), 4..=4).map(|(year, rest)| (year, month, day, rest))
 }
 
 fn time_after_date(text: &[u8], digits: usize) -> Parsed<(i64, i64, &[u8])> {
@@ -211,6 +232,8 @@ mod tests {
             ("2026-07-01 12:00:01.5", "2026-07-01T12:00:01.5Z", "2026-07-01T10:00:01.5Z"),
             ("2026-07-01 12:00:02Z", "2026-07-01T14:00:02Z", "2026-07-01T12:00:02Z"),
             ("2026-07-01 12:00:03-0330", "2026-07-01T17:30:03Z", "2026-07-01T15:30:03Z"),
+            ("1 Jul 2026 9:00:04", "2026-07-01T09:00:04Z", "2026-07-01T07:00:04Z"),
+            ("July 1, 2026", "2026-07-01T00:00:00Z", "2026-06-30T22:00:00Z"),
             ("2026/3/29 2:30", "2026-03-29T02:30:00Z", "2026-03-29T01:30:00Z"),
             ("2026-10-25T02:30:00", "2026-10-25T02:30:00Z", "2026-10-25T00:30:00Z"),
             ("1969-12-31 23:59:59.9999Z", "1970-01-01T00:59:59.999Z", "1969-12-31T23:59:59.999Z"),

@@ -1,16 +1,15 @@
 //! Guesses a table's columns from the start of a file.
 
-use std::cmp::Reverse;
+mod csv;
 
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use chrono_tz::Tz;
 use foldhash::HashMap;
 
-use super::csv::USUAL_DELIMITERS;
-use super::csv::record::Record;
+pub use self::csv::infer_csv;
 use super::json::scan::{self, Item};
 use super::parse::{self, TimestampParser};
-use super::{BadRow, Block, CsvOptions};
+use super::{BadRow, Block};
 
 /// Deeper values, and objects with more keys, stay JSON text.
 const MAX_DEPTH: usize = 16;
@@ -53,58 +52,6 @@ pub fn infer_json(sample: Block<'_>, zone: Tz) -> Result<Schema, BadRow> {
         at = scan::next_row(bytes, end);
     }
     Ok(Schema::new(table.fields(zone)))
-}
-
-/// The columns of the lines in `sample`, and the options that read them. The first full line is a
-/// header unless it holds a number or a time; then the columns are `column1`, `column2` and so on.
-pub fn infer_csv(sample: Block<'_>, zone: Tz) -> Result<(Schema, CsvOptions), BadRow> {
-    let start = sample.text_start()?;
-    let tables = USUAL_DELIMITERS.map(|delimiter| (delimiter, table(&sample, start, delimiter)));
-    let fit = |lines: &[Vec<String>]| {
-        lines.first().filter(|l| l.len() > 1).map(|l| (lines.len(), l.len()))
-    };
-    let best = tables.iter().min_by_key(|(_, lines)| Reverse(fit(lines)));
-    let Some((delimiter, [first, rest @ ..])) =
-        best.map(|(delimiter, lines)| (*delimiter, &lines[..]))
-    else {
-        return Ok((Schema::empty(), CsvOptions::default()));
-    };
-    let header =
-        first.iter().all(|text| matches!(Guess::of_field(text), Guess::Text | Guess::Unknown));
-    let fields = first.iter().enumerate().map(|(index, name)| {
-        let mut guess = Guess::Unknown;
-        for line in rest.iter().chain((!header).then_some(first)) {
-            guess.widen(Guess::of_field(&line[index]));
-        }
-        let name =
-            if header && !name.is_empty() { name.clone() } else { format!("column{}", index + 1) };
-        Field::new(name, guess.data_type(zone), true)
-    });
-    let options =
-        CsvOptions { delimiter: Some(delimiter), header: Some(header), ..Default::default() };
-    Ok((Schema::new(fields.collect::<Vec<_>>()), options))
-}
-
-/// The lines that have the commonest number of fields under this delimiter, without titles.
-fn table(sample: &Block, mut at: usize, delimiter: u8) -> Vec<Vec<String>> {
-    let mut record = Record::new(&CsvOptions { delimiter: Some(delimiter), ..Default::default() });
-    let (mut lines, mut widths) = (Vec::new(), HashMap::<usize, usize>::default());
-    while at < sample.bytes.len()
-        && let Ok(end) = record.split(sample.bytes, at, sample.at_end)
-    {
-        if record.filled(sample.bytes) > 0 {
-            let fields =
-                record.fields(sample.bytes).map(|f| String::from_utf8_lossy(f).trim().to_owned());
-            lines.push(fields.collect::<Vec<_>>());
-            *widths.entry(record.len()).or_default() += 1;
-        }
-        at = end;
-    }
-    let width =
-        widths.into_iter().max_by_key(|&(width, lines)| (lines, width)).map(|(width, _)| width);
-    lines.retain(|line| Some(line.len()) == width);
-    let is_title = |line: &Vec<String>| line.len() > 1 && line[1..].iter().all(String::is_empty);
-    lines.split_off(lines.iter().position(|line| !is_title(line)).unwrap_or(0))
 }
 
 impl Members {
@@ -268,6 +215,10 @@ mod tests {
         let (schema, options) = infer_csv(Block::whole(sample), Tz::UTC).unwrap();
         assert_eq!(columns(&schema), "zip STRING, n BIGINT, at TIMESTAMP");
         assert_eq!((options.delimiter, options.header), (Some(b';'), Some(true)));
+
+        let (schema, _) =
+            infer_csv(Block::whole(b"Who,,What,\nid,name,n,\n1,a,2,\n"), Tz::UTC).unwrap();
+        assert_eq!(columns(&schema), "id BIGINT, name STRING, n BIGINT");
 
         let (schema, options) = infer_csv(Block::whole(b"a,1.5\nb,2\n"), Tz::UTC).unwrap();
         assert_eq!(columns(&schema), "column1 STRING, column2 DOUBLE");
