@@ -29,12 +29,12 @@ impl Outlet {
 
     /// An edge on which rows stay in their subtask.
     pub fn forward(self) -> Edge {
-        Edge { from: self, shuffle: None }
+        Edge { from: self, shuffle: None, is_timed: true }
     }
 
     /// An edge that takes [`Keyed`](crate::exchange::Keyed) rows to the owners of their keys.
     pub fn by_key(self, codec: impl Codec) -> Edge {
-        Edge { from: self, shuffle: Some(Arc::new(KeyedShuffle(codec))) }
+        Edge { from: self, shuffle: Some(Arc::new(KeyedShuffle(codec))), is_timed: true }
     }
 }
 
@@ -43,6 +43,14 @@ impl Outlet {
 pub struct Edge {
     pub(crate) from: Outlet,
     pub(crate) shuffle: Option<Arc<dyn Shuffle>>,
+    pub(crate) is_timed: bool,
+}
+
+impl Edge {
+    /// The same edge, with no say in the watermark of its node, which has other inputs.
+    pub fn untimed(self) -> Self {
+        Self { is_timed: false, ..self }
+    }
 }
 
 pub(crate) enum Role {
@@ -133,7 +141,7 @@ impl Graph {
         for node in &self.nodes {
             let layout = node.layout.as_deref().unwrap_or_default();
             hasher.update(format!("\0{}\0{layout}", node.name).as_bytes());
-            for Edge { from, shuffle } in &node.inputs {
+            for Edge { from, shuffle, .. } in &node.inputs {
                 hasher.update(
                     format!("\0{} {} {}", from.node, from.port, shuffle.is_some()).as_bytes(),
                 );

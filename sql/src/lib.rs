@@ -2,5 +2,6 @@
 
 pub mod batch;
 pub mod expr;
+pub mod ops;
 pub mod tables;
 pub mod types;

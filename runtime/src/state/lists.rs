@@ -36,6 +36,21 @@ impl Lists {
         outcome
     }
 
+    /// Whether the byte at `offset` is on disk, where the next write-back will leave it.
+    #[inline]
+    pub(super) fn is_written(&self, slot: Slot, offset: usize) -> bool {
+        self.lists[slot as usize].written.is_some_and(|len| offset < len as usize)
+    }
+
+    /// Replaces the bytes from `offset` on, which counts as an edit only if the disk has them.
+    #[inline]
+    pub(super) fn overwrite(&mut self, slot: Slot, offset: usize, bytes: &[u8]) {
+        if self.is_written(slot, offset) {
+            self.lists[slot as usize].written = None;
+        }
+        self.lists[slot as usize].bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+
     /// Lets `change` do anything to the slot's bytes, all of which are then written again.
     pub fn edit<R>(&mut self, slot: Slot, change: impl FnOnce(&mut Vec<u8>) -> R) -> R {
         self.lists[slot as usize].written = None;
@@ -103,8 +118,13 @@ impl Values for Lists {
     }
 }
 
-impl Table<Lists> {
-    /// A slot for each key that is good only for [`Lists::append`]. This never reads the disk.
+/// Values that can be added to without reading what the disk has of them.
+pub trait Appendable: Values {}
+
+impl Appendable for Lists {}
+
+impl<V: Appendable> Table<V> {
+    /// A slot for each key that is good only for adding to. This never reads the disk.
     pub fn locate_to_append<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Vec<Slot> {
         self.locate_unread(keys)
     }

@@ -5,10 +5,12 @@
 //! dropped in between never reaches disk. [`Scopes`] is a table for each of many times, such as
 //! window ends; [`Timers`] is a queue. All three may be far larger than memory.
 
+mod bags;
 mod budget;
 mod cells;
 mod changes;
 mod database;
+mod expiry;
 mod index;
 mod lists;
 mod scan;
@@ -20,12 +22,14 @@ mod tests;
 mod timers;
 mod writer;
 
+pub use bags::{Bags, Place};
 pub(crate) use budget::Budget;
 pub use cells::Cells;
 pub use changes::{Change, Changes};
 pub(crate) use database::Inherited;
+pub use expiry::Expiry;
 pub use index::KeyIndex;
-pub use lists::Lists;
+pub use lists::{Appendable, Lists};
 pub use scan::{Entries, Scan};
 pub use scopes::Scopes;
 pub use store::Store;

@@ -17,6 +17,7 @@ struct Channel {
     status: Status,
     watermark: Timestamp,
     is_blocked: bool,
+    is_timed: bool,
 }
 
 /// What the task must do after a marker.
@@ -44,6 +45,7 @@ impl<D> Gate<D> {
             status: Status::Active,
             watermark: NO_WATERMARK,
             is_blocked: false,
+            is_timed: true,
         };
         Self {
             channels: ports.into_iter().map(channel).collect(),
@@ -52,6 +54,14 @@ impl<D> Gate<D> {
             held: VecDeque::new(),
             released: VecDeque::new(),
         }
+    }
+
+    /// Makes the channels of the ports that `is_untimed` picks idle until they end.
+    pub fn without_time_on(mut self, is_untimed: impl Fn(usize) -> bool) -> Self {
+        for channel in self.channels.iter_mut().filter(|channel| is_untimed(channel.port)) {
+            (channel.is_timed, channel.status) = (false, Status::Idle);
+        }
+        self
     }
 
     /// Gives the delivery back unless its channel waits for alignment. Call only once
@@ -76,8 +86,11 @@ impl<D> Gate<D> {
 
     /// Notes rows on a channel, and returns their port.
     pub fn on_rows(&mut self, channel: usize) -> usize {
-        self.channels[channel].status = Status::Active;
-        self.channels[channel].port
+        let channel = &mut self.channels[channel];
+        if channel.is_timed {
+            channel.status = Status::Active;
+        }
+        channel.port
     }
 
     pub fn on_marker(&mut self, index: usize, marker: Marker) -> Vec<Passed> {
@@ -88,6 +101,7 @@ impl<D> Gate<D> {
                 channel.is_blocked = true;
                 return self.align().then_some(Passed::Marker(marker)).into_iter().collect();
             }
+            Marker::Watermark(_) if !channel.is_timed => {}
             Marker::Watermark(watermark) => {
                 channel.status = Status::Active;
                 channel.watermark = channel.watermark.max(watermark);
@@ -154,6 +168,16 @@ mod tests {
         assert_eq!(gate.on_marker(1, Watermark(25)), [Pass(Watermark(30))]);
         assert_eq!(gate.on_marker(0, End), []);
         assert_eq!(gate.on_marker(1, End), [PortEnded(0), Pass(End)]);
+    }
+
+    #[test]
+    fn an_untimed_port_neither_holds_nor_moves_the_watermark() {
+        let mut gate = Gate::<()>::new([0, 1]).without_time_on(|port| port == 1);
+        assert_eq!(gate.on_rows(1), 1);
+        assert_eq!(gate.on_marker(0, Watermark(10)), [Pass(Watermark(10))]);
+        assert_eq!(gate.on_marker(1, Watermark(99)), []);
+        assert_eq!(gate.on_marker(0, End), [PortEnded(0), Pass(Idle)]);
+        assert_eq!(gate.on_marker(1, End), [PortEnded(1), Pass(End)]);
     }
 
     #[test]

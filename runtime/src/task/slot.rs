@@ -89,9 +89,14 @@ impl SlotPlan {
         let Role::Source(source) = &node.role else {
             let shuffles = node.inputs.iter().map(|edge| edge.shuffle.clone()).collect();
             let head = self.stage(index, &mut None)?;
-            return Ok(InputTask { head, gate: Gate::new(ports), shuffles, inbox }
-                .run()
-                .boxed_local());
+            return Ok(InputTask {
+                head,
+                gate: Gate::new(ports).without_time_on(|port| !node.inputs[port].is_timed),
+                shuffles,
+                inbox,
+            }
+            .run()
+            .boxed_local());
         };
         let clock = SplitClock::default();
         let mut unclaimed = Some(clock.clone());

@@ -25,6 +25,9 @@ pub use packed::Packed;
 pub use shuffle::{ChangesCodec, keyed, shuffle_by};
 pub use sort_key::{SortKey, encode_sort_keys};
 
+/// The size at which an operator should cut its output into another batch, however few its rows.
+pub const BATCH_BYTES: usize = 2 << 20;
+
 /// Turns Arrow's errors into the engine's.
 pub trait OrEngineError<T> {
     /// Only a column that outgrows its offsets is the data's doing; all else is a bug.
@@ -62,4 +65,9 @@ pub fn columns_at(rows: &RecordBatch, indices: &[usize]) -> Vec<ArrayRef> {
 /// The type of each column.
 pub fn types_of(schema: &Schema) -> Vec<DataType> {
     schema.fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+/// Types as they are named in the layout of stored state, which Arrow's own names could change.
+pub fn describe_types<'a>(types: impl IntoIterator<Item = &'a DataType>) -> String {
+    types.into_iter().map(crate::types::type_name).collect::<Vec<_>>().join(", ")
 }

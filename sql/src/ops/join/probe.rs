@@ -1,0 +1,167 @@
+//! Matching a batch from one input against the stored rows of the other.
+
+use arrow::array::UInt32Array;
+use arrow::buffer::BooleanBuffer;
+use millrace_runtime::Result;
+use millrace_runtime::batch::{BATCH_ROWS, Rows};
+use millrace_runtime::operator::Output;
+use millrace_runtime::state::{Bags, Place, Slot, Table};
+
+use super::shape::{Half, Shape, in_order};
+use super::{JoinTiming, LEFT};
+use crate::batch::{BATCH_BYTES, Changes};
+
+/// The note in which a stored row of a side that is kept counts its matches.
+pub(super) const MATCHES: usize = 0;
+/// The note with a stored row's time, where it has one.
+pub(super) const TIME: usize = 1;
+
+/// Goes through the candidate pairs in pieces of bounded size, and emits in the input's order.
+pub(super) struct Probe<'a> {
+    shape: &'a Shape,
+    side: usize,
+    input: &'a Changes,
+    stored: &'a mut Table<Bags>,
+    /// Whether rows without a partner are emitted at once, and retracted when that changes.
+    is_eager: bool,
+    matches: Vec<i64>,
+    /// A row without a place has had all its candidates.
+    candidates: Vec<(u32, Option<Place>)>,
+}
+
+/// A row of the output.
+struct Line {
+    row: Option<u32>,
+    place: Option<Place>,
+    is_retraction: bool,
+}
+
+impl<'a> Probe<'a> {
+    /// `input` comes from `side`, and `stored` is of the other one.
+    pub fn new(
+        shape: &'a Shape,
+        side: usize,
+        input: &'a Changes,
+        stored: &'a mut Table<Bags>,
+    ) -> Self {
+        let is_eager = !matches!(shape.spec.timing, JoinTiming::Interval { .. });
+        let (matches, candidates) = (vec![0; input.len()], Vec::new());
+        Self { shape, side, input, stored, is_eager, matches, candidates }
+    }
+
+    /// Pairs each row with those in its bag that `is_near` accepts. Returns the number of matches
+    /// of every row of the input.
+    pub async fn run(
+        mut self,
+        lookups: impl Iterator<Item = (u32, Option<Slot>)>,
+        is_near: impl Fn(u32, &Bags, Place) -> bool,
+        out: &mut Output,
+    ) -> Result<Vec<i64>> {
+        let may_stand_alone = self.is_eager && self.shape.spec.kind.keeps(self.side);
+        let needs_no_pairs = self.side == LEFT && self.shape.tests_only_existence();
+        let (row_bytes, mut bytes) = (self.input.byte_size() / self.input.len().max(1), 0);
+        for (row, slot) in lookups {
+            if needs_no_pairs {
+                self.matches[row as usize] = slot.is_some().into();
+            } else if let Some(slot) = slot {
+                let mut cursor = 0;
+                while let Some(place) = self.stored.values.next(slot, &mut cursor) {
+                    if !is_near(row, &self.stored.values, place) {
+                        continue;
+                    }
+                    self.candidates.push((row, Some(place)));
+                    bytes += row_bytes + (cursor - place.offset);
+                    if self.candidates.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
+                        self.settle(out).await?;
+                        bytes = 0;
+                    }
+                }
+            }
+            if may_stand_alone {
+                self.candidates.push((row, None));
+            }
+        }
+        self.settle(out).await?;
+        Ok(self.matches)
+    }
+
+    /// Tests the candidates so far, and emits what follows from them.
+    async fn settle(&mut self, out: &mut Output) -> Result<()> {
+        let mut candidates = std::mem::take(&mut self.candidates);
+        let pairs = candidates.iter().filter_map(|&(row, place)| Some((row, place?)));
+        let passes = self.shape.test(pairs.clone().count(), || {
+            let rows = UInt32Array::from_iter_values(pairs.clone().map(|(row, _)| row));
+            self.halves(rows, pairs.map(|(_, place)| Some(place)))
+        })?;
+        let (mut passes, mut lines) = (passes.iter(), Vec::with_capacity(candidates.len()));
+        for (row, place) in candidates.drain(..) {
+            let is_retraction = self.input.is_retraction(row as usize);
+            let line = Line { row: Some(row), place, is_retraction };
+            match place {
+                Some(place) if passes.next() == Some(true) => {
+                    self.matches[row as usize] += 1;
+                    self.pair(line, place, &mut lines);
+                }
+                None if self.shape.spec.kind.shows_alone(self.matches[row as usize] > 0) => {
+                    lines.push(line);
+                }
+                _ => {}
+            }
+        }
+        self.candidates = candidates;
+        for lines in lines.chunks(BATCH_ROWS) {
+            out.emit(self.output(lines)?.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds a matching pair, and any change in whether its stored row stands alone.
+    #[inline]
+    fn pair(&mut self, pair: Line, place: Place, lines: &mut Vec<Line>) {
+        let kind = self.shape.spec.kind;
+        let flips = kind.keeps(1 - self.side) && self.count_match(place, pair.is_retraction);
+        let is_retraction = !kind.shows_alone(!pair.is_retraction);
+        let alone = flips.then_some(Line { row: None, place: Some(place), is_retraction });
+        let pair = kind.shows_pairs().then_some(pair);
+        // An update is a retraction and then an addition.
+        let (first, second) = if is_retraction { (alone, pair) } else { (pair, alone) };
+        lines.extend(first);
+        lines.extend(second);
+    }
+
+    /// Says whether the output must follow the stored row's first match, or the loss of its last.
+    fn count_match(&mut self, place: Place, is_retraction: bool) -> bool {
+        let before = self.stored.values.note(place, MATCHES);
+        let after = match (self.shape.spec.sides[self.side].retracts, is_retraction) {
+            // A match that is never taken back need not be counted, which saves writing it.
+            (false, _) => 1,
+            (true, false) => before + 1,
+            (true, true) => (before - 1).max(0),
+        };
+        if after != before {
+            self.stored.values.set_note(place, MATCHES, after);
+            self.stored.touch(place.slot);
+        }
+        self.is_eager && (before > 0) != (after > 0)
+    }
+
+    fn output(&self, lines: &[Line]) -> Result<Changes> {
+        let picks: UInt32Array = lines.iter().map(|line| line.row).collect();
+        let halves = self.halves(picks.clone(), lines.iter().map(|line| line.place));
+        let rows = self.shape.output(lines.len(), halves)?;
+        if matches!(self.shape.spec.timing, JoinTiming::Lookup { .. }) {
+            return Ok(self.input.beside(rows, picks.values()));
+        }
+        let retracted = BooleanBuffer::collect_bool(lines.len(), |line| lines[line].is_retraction);
+        Ok(Changes::new(rows, retracted))
+    }
+
+    fn halves(
+        &self,
+        rows: UInt32Array,
+        places: impl Iterator<Item = Option<Place>>,
+    ) -> [Half<'_>; 2] {
+        let items = places.map(|place| place.map_or(&[][..], |it| self.stored.values.item(it)));
+        in_order(self.side, Half::Picked(&self.input.rows, rows), Half::Stored(items.collect()))
+    }
+}

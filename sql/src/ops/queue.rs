@@ -1,0 +1,92 @@
+//! Rows that wait for their turn, in memory or on disk.
+
+use millrace_runtime::Result;
+use millrace_runtime::batch::BATCH_ROWS;
+use millrace_runtime::encoding::{Reader, put_u32};
+use millrace_runtime::keys::{Key, Keys};
+use millrace_runtime::state::{Cache, Store, Timers};
+use millrace_runtime::time::{Timestamp, now};
+
+/// A queue in the order of time, key group, given bytes and arrival. Each entry is a timer, whose
+/// key is those bytes, a serial number, the payload and the length of the first.
+pub struct RowQueue {
+    timers: Timers,
+    serial: u64,
+    entry: Vec<u8>,
+}
+
+/// Entries that have left a [`RowQueue`].
+pub struct Due {
+    times: Vec<Timestamp>,
+    entries: Keys,
+}
+
+/// One of them, as it was pushed.
+pub struct Queued<'a> {
+    /// When it was due.
+    pub time: Timestamp,
+    /// Its key group.
+    pub group: u16,
+    /// What it was ordered by.
+    pub order: &'a [u8],
+    /// The parts of its payload, end to end.
+    pub payload: &'a [u8],
+}
+
+impl RowQueue {
+    /// The queue called `name`, with whatever was restored.
+    pub fn open(store: &Store, name: &str) -> Self {
+        // A million numbers for each millisecond put this run's entries behind restored ones.
+        Self { timers: Timers::open(store, name), serial: (now() as u64) << 20, entry: Vec::new() }
+    }
+
+    /// Adds an entry. No `order` may be the start of another.
+    pub fn push(&mut self, time: Timestamp, group: u16, order: &[u8], payload: &[&[u8]]) {
+        self.serial += 1;
+        self.entry.clear();
+        self.entry.extend_from_slice(order);
+        self.entry.extend_from_slice(&self.serial.to_be_bytes());
+        payload.iter().for_each(|part| self.entry.extend_from_slice(part));
+        put_u32(&mut self.entry, order.len() as u32);
+        self.timers.set(time, Key::in_group(group, &self.entry));
+    }
+
+    /// Adds an entry for a key, with a payload in two parts.
+    pub fn push_keyed(&mut self, time: Timestamp, key: Key<'_>, order: &[u8], rest: [&[u8]; 2]) {
+        let len = (key.bytes.len() as u32).to_le_bytes();
+        self.push(time, key.group, order, &[&len, key.bytes, rest[0], rest[1]]);
+    }
+
+    /// Removes a batch of the entries up to and including the time `last`, if there are any.
+    pub fn take_due(&mut self, last: Timestamp) -> Result<Option<Due>> {
+        let (times, entries) = self.timers.take_due(last, BATCH_ROWS)?;
+        Ok((!times.is_empty()).then_some(Due { times, entries }))
+    }
+
+    /// The queue as part of an operator's state.
+    pub fn cache(&mut self) -> &mut dyn Cache {
+        &mut self.timers
+    }
+}
+
+impl Due {
+    /// The entries in order.
+    pub fn entries(&self) -> Result<Vec<Queued<'_>>> {
+        let entries = self.times.iter().zip(self.entries.iter()).map(|(&time, entry)| {
+            let (front, back) = entry.bytes.split_at(entry.bytes.len().saturating_sub(4));
+            let mut reader = Reader::new(front);
+            let order = reader.bytes(Reader::new(back).u32()? as usize)?;
+            reader.bytes(size_of::<u64>())?;
+            Ok(Queued { time, group: entry.group, order, payload: reader.rest() })
+        });
+        entries.collect()
+    }
+}
+
+impl<'a> Queued<'a> {
+    /// The key and the rest of an entry that [`RowQueue::push_keyed`] added.
+    pub fn keyed(&self) -> Result<(Key<'a>, &'a [u8])> {
+        let mut reader = Reader::new(self.payload);
+        Ok((Key::in_group(self.group, reader.sized()?), reader.rest()))
+    }
+}

@@ -1,0 +1,1 @@
+//! Ranking, deduplication and sorting against naive models.
