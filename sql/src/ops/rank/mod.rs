@@ -6,6 +6,7 @@ mod first_rows;
 mod groups;
 mod in_time;
 mod lines;
+mod materialize;
 mod reserve;
 mod sort;
 mod spec;
@@ -24,7 +25,7 @@ use millrace_runtime::{Error, Result};
 
 use self::candidates::{Candidates, CandidatesCodec};
 use self::cut::{Cut, Ties};
-pub use self::spec::{DeduplicateSpec, Keep, RankSpec, Ranking, SortSpec};
+pub use self::spec::{DeduplicateSpec, Keep, MaterializeSpec, RankSpec, Ranking, SortSpec};
 use crate::batch::{SortKey, describe_types, keyed, shuffle_by, types_of};
 
 /// Adds a top-N, which is also `ORDER BY … LIMIT`. With a window, late rows leave on the side
@@ -72,6 +73,15 @@ pub fn add_sort(graph: &mut Graph, input: Outlet, spec: SortSpec) -> Result<Outl
     let layout = format!("sort of {rows}, timed {}, netted {}", spec.by_event_time, spec.retracts);
     let (name, input) = (spec.name.clone(), shuffle_by(graph, &spec.name, input, &[]));
     Ok(graph.stateful(&name, &layout, [input], move |context| Ok(sort::Sort::open(&spec, context))))
+}
+
+/// Adds an operator that leaves one row for each key of a changelog.
+pub fn add_materialize(graph: &mut Graph, input: Outlet, spec: MaterializeSpec) -> Result<Outlet> {
+    let layout = format!("newest of {}", describe_rows(&spec.schema, &spec.key, &[]));
+    let (name, input) = (spec.name.clone(), shuffle_by(graph, &spec.name, input, &spec.key));
+    Ok(graph.stateful(&name, &layout, [input], move |context| {
+        materialize::Materialize::open(&spec, context)
+    }))
 }
 
 fn add_cut(graph: &mut Graph, input: Outlet, cut: Cut) -> Outlet {

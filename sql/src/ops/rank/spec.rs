@@ -91,3 +91,17 @@ pub struct SortSpec {
     /// passes them. Otherwise they leave when the input ends.
     pub by_event_time: bool,
 }
+
+/// For each key, the newest row that has not been retracted. This is what a sink with that key
+/// must hold when the query's own key is another.
+#[derive(Debug, Clone)]
+pub struct MaterializeSpec {
+    /// The name that its state is restored by.
+    pub name: String,
+    /// The columns of input and output.
+    pub schema: SchemaRef,
+    /// The columns of the key.
+    pub key: Vec<usize>,
+    /// For how many milliseconds a key without new rows is kept, at least.
+    pub ttl: Option<i64>,
+}
