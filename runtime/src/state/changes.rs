@@ -12,7 +12,7 @@ const PREFIX_LEN: usize = 12;
 const SIGN: u64 = 1 << 63;
 
 /// All keys of one table in one scope start with this.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Prefix {
     pub table: u32,
     pub scope: Timestamp,
@@ -62,12 +62,16 @@ struct Entry {
     start: usize,
     key_len: u32,
     value_len: u32,
+    /// An index into the prefixes.
+    prefix: u32,
+    group: u16,
     change: Change,
 }
 
 /// Encoded changes, at most one for each key. They are sorted and written off the slot's thread.
 #[derive(Default)]
 pub struct Changes {
+    prefixes: Vec<Prefix>,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
 }
@@ -84,35 +88,46 @@ impl Changes {
         key: Key<'_>,
         write_value: impl FnOnce(&mut Vec<u8>) -> Result<Change>,
     ) -> Result<()> {
+        if self.prefixes.last() != Some(&prefix) {
+            self.prefixes.push(prefix);
+        }
         let start = self.bytes.len();
-        prefix.write_key(key.group, key.bytes, &mut self.bytes);
-        let key_len = self.bytes.len() - start;
+        self.bytes.extend_from_slice(key.bytes);
         let change = write_value(&mut self.bytes)?;
         let len = u32::try_from(self.bytes.len() - start).map_err(|_| {
             Error::Value("the state of one key is larger than the limit of 4 GiB".into())
         })?;
-        let key_len = key_len as u32;
-        self.entries.push(Entry { start, key_len, value_len: len - key_len, change });
+        let (key_len, prefix) = (key.bytes.len() as u32, self.prefixes.len() as u32 - 1);
+        let value_len = len - key_len;
+        self.entries.push(Entry { start, key_len, value_len, prefix, group: key.group, change });
         Ok(())
     }
 
-    /// Keys, changes and values in RocksDB's order.
-    pub(super) fn sorted(&mut self) -> impl Iterator<Item = (&[u8], Change, &[u8])> {
-        let bytes = self.bytes.as_slice();
-        let key = move |entry: &Entry| &bytes[entry.start..][..entry.key_len as usize];
-        // First by prefix and key group, as numbers, so that few comparisons visit the keys.
-        let head = |entry: &Entry| {
-            let mut head = [0; 16];
-            head[..PREFIX_LEN + 2].copy_from_slice(&bytes[entry.start..][..PREFIX_LEN + 2]);
-            u128::from_be_bytes(head)
-        };
-        self.entries.sort_by_cached_key(head);
-        for group in self.entries.chunk_by_mut(|a, b| head(a) == head(b)) {
+    /// Gives `write` each key, change and value, in RocksDB's order.
+    pub(super) fn for_each_sorted(
+        self,
+        mut write: impl FnMut(&[u8], Change, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Self { prefixes, bytes, mut entries } = self;
+        let mut sorted = prefixes.clone();
+        sorted.sort();
+        let rank = |prefix: &Prefix| sorted.partition_point(|other| other < prefix) as u32;
+        let ranks: Vec<_> = prefixes.iter().map(rank).collect();
+        entries.iter_mut().for_each(|entry| entry.prefix = ranks[entry.prefix as usize]);
+        // First by numbers alone; the keys of one group then fit in the processor's cache.
+        let head = |entry: &Entry| u64::from(entry.prefix) << 16 | u64::from(entry.group);
+        let key = |entry: &Entry| &bytes[entry.start..][..entry.key_len as usize];
+        entries.sort_unstable_by_key(head);
+        let mut stored_key = Vec::new();
+        for group in entries.chunk_by_mut(|a, b| head(a) == head(b)) {
             group.sort_unstable_by_key(key);
+            for entry in &*group {
+                stored_key.clear();
+                sorted[entry.prefix as usize].write_key(entry.group, key(entry), &mut stored_key);
+                let value = &bytes[entry.start + entry.key_len as usize..][..entry.value_len as usize];
+                write(&stored_key, entry.change, value)?;
+            }
         }
-        self.entries.iter().map(move |entry| {
-            let value = &bytes[entry.start + entry.key_len as usize..][..entry.value_len as usize];
-            (key(entry), entry.change, value)
-        })
+        Ok(())
     }
 }

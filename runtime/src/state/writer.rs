@@ -89,14 +89,12 @@ impl Disk {
         Ok(self.database.get_or_init(|| database))
     }
 
-    fn write(&self, mut changes: Changes) -> Result<()> {
+    fn write(&self, changes: Changes) -> Result<()> {
         let mut loader = self.database()?.loader();
-        for (key, change, value) in changes.sorted() {
-            if self.closing.load(Ordering::Relaxed) {
-                return Err(stopped());
-            }
-            loader.add(key, change, value)?;
-        }
+        changes.for_each_sorted(|key, change, value| match self.closing.load(Ordering::Relaxed) {
+            true => Err(stopped()),
+            false => loader.add(key, change, value),
+        })?;
         loader.ingest()
     }
 
