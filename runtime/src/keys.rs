@@ -25,14 +25,19 @@ pub fn groups_of(subtask: usize, parallelism: usize) -> Range<u16> {
     first(subtask)..first(subtask + 1)
 }
 
+/// Keys up to this long are held in their entry, and copied and compared as three words.
+const INLINE: usize = 24;
+
 /// An encoded key with its hash.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub struct Key<'a> {
     /// The encoding; keys are equal when their bytes are.
     pub bytes: &'a [u8],
     /// The key group.
     pub group: u16,
     pub(crate) hash: u32,
+    /// The bytes followed by zeros, if they come from an entry.
+    padded: Option<&'a [u8; INLINE]>,
 }
 
 impl<'a> Key<'a> {
@@ -40,7 +45,12 @@ impl<'a> Key<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         let hash = xxh3_64(bytes);
-        Self { bytes, group: (hash >> (64 - KEY_GROUP_BITS)) as u16, hash: hash as u32 }
+        Self {
+            bytes,
+            group: (hash >> (64 - KEY_GROUP_BITS)) as u16,
+            hash: hash as u32,
+            padded: None,
+        }
     }
 
     /// A key that lives in `group` whatever its bytes, such as a map entry under another key.
@@ -51,29 +61,58 @@ impl<'a> Key<'a> {
     }
 }
 
+impl PartialEq for Key<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match self.padded.zip(other.padded) {
+            Some((own, others)) => own == others && self.bytes.len() == other.bytes.len(),
+            None => self.bytes == other.bytes,
+        }
+    }
+}
+
+impl Eq for Key<'_> {}
+
 #[derive(Debug, Clone, Copy)]
 struct Entry {
-    start: usize,
+    /// A short key followed by zeros, or else where the key starts in the buffer.
+    data: [u8; INLINE],
     len: u32,
     hash: u32,
 }
 
-/// A list of keys in one buffer.
+impl Entry {
+    #[inline]
+    fn pointing_to(start: usize, len: u32, hash: u32) -> Self {
+        let mut data = [0; INLINE];
+        data[..8].copy_from_slice(&(start as u64).to_le_bytes());
+        Self { data, len, hash }
+    }
+
+    #[inline]
+    fn is_inline(&self) -> bool {
+        self.len as usize <= INLINE
+    }
+
+    #[inline]
+    fn start(&self) -> usize {
+        u64::from_le_bytes(std::array::from_fn(|byte| self.data[byte])) as usize
+    }
+}
+
+/// A list of keys.
 #[derive(Debug, Clone, Default)]
 pub struct Keys {
-    bytes: Vec<u8>,
     entries: Vec<Entry>,
     groups: Vec<u16>,
+    long_keys: Vec<u8>,
 }
 
 impl Keys {
     /// Room for `keys` short keys.
     pub fn with_capacity(keys: usize) -> Self {
-        Self {
-            bytes: Vec::with_capacity(keys * 16),
-            entries: Vec::with_capacity(keys),
-            groups: Vec::with_capacity(keys),
-        }
+        let (entries, groups) = (Vec::with_capacity(keys), Vec::with_capacity(keys));
+        Self { entries, groups, long_keys: Vec::new() }
     }
 
     /// The number of keys.
@@ -89,21 +128,29 @@ impl Keys {
 
     /// Removes all keys and keeps the memory.
     pub fn clear(&mut self) {
-        self.bytes.clear();
         self.entries.clear();
         self.groups.clear();
+        self.long_keys.clear();
     }
 
     /// The memory held.
     pub fn byte_size(&self) -> usize {
-        self.bytes.capacity() + self.entries.capacity() * (size_of::<Entry>() + size_of::<u16>())
+        self.long_keys.capacity()
+            + self.entries.capacity() * (size_of::<Entry>() + size_of::<u16>())
     }
 
     /// Appends a copy of `key`.
     #[inline]
     pub fn push(&mut self, key: Key<'_>) {
-        let entry = Entry { start: self.bytes.len(), len: key.bytes.len() as u32, hash: key.hash };
-        self.bytes.extend_from_slice(key.bytes);
+        let mut entry = Entry { data: [0; INLINE], len: key.bytes.len() as u32, hash: key.hash };
+        match key.padded {
+            Some(padded) => entry.data = *padded,
+            None if entry.is_inline() => entry.data[..key.bytes.len()].copy_from_slice(key.bytes),
+            None => {
+                entry = Entry::pointing_to(self.long_keys.len(), entry.len, key.hash);
+                self.long_keys.extend_from_slice(key.bytes);
+            }
+        }
         self.entries.push(entry);
         self.groups.push(key.group);
     }
@@ -115,38 +162,66 @@ impl Keys {
         count: usize,
         mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let first = self.len();
-        self.entries.reserve(count);
+        let (first, mut lens) = (self.long_keys.len(), Vec::with_capacity(count));
+        self.long_keys.reserve(count * 16);
         for index in 0..count {
-            let start = self.bytes.len();
-            write(index, &mut self.bytes)?;
-            let len = u32::try_from(self.bytes.len() - start)
-                .map_err(|_| Error::Value("a key is larger than the limit of 4 GiB".into()))?;
-            self.entries.push(Entry { start, len, hash: 0 });
+            let start = self.long_keys.len();
+            write(index, &mut self.long_keys)?;
+            let len = u32::try_from(self.long_keys.len() - start);
+            lens.push(
+                len.map_err(|_| Error::Value("a key is larger than the limit of 4 GiB".into()))?,
+            );
         }
-        // A pass of its own: hashing bytes that were just written stalls on store forwarding.
-        self.groups.extend(self.entries[first..].iter_mut().map(|entry| {
-            let key = Key::new(&self.bytes[entry.start..][..entry.len as usize]);
-            entry.hash = key.hash;
-            key.group
-        }));
+        // A pass of its own: reading bytes that were just written stalls on store forwarding.
+        self.enter_written(first, &lens);
         Ok(())
+    }
+
+    fn enter_written(&mut self, mut start: usize, lens: &[u32]) {
+        const MASKS: [[u8; INLINE]; 2] = [[0xff; INLINE], [0; INLINE]];
+        let mut needed = start;
+        self.long_keys.extend_from_slice(&[0; INLINE]);
+        self.entries.reserve(lens.len());
+        self.groups.reserve(lens.len());
+        for &len in lens {
+            let key = Key::new(&self.long_keys[start..][..len as usize]);
+            let mut entry = Entry::pointing_to(start, len, key.hash);
+            if entry.is_inline() {
+                let mask = &MASKS.as_flattened()[INLINE - len as usize..][..INLINE];
+                let bytes = &self.long_keys[start..][..INLINE];
+                entry.data = std::array::from_fn(|byte| bytes[byte] & mask[byte]);
+            } else {
+                needed = start + len as usize;
+            }
+            start += len as usize;
+            self.entries.push(entry);
+            self.groups.push(key.group);
+        }
+        self.long_keys.truncate(needed);
+        if needed == 0 {
+            self.long_keys = Vec::new();
+        }
     }
 
     /// The key at `index`.
     #[inline]
     pub fn get(&self, index: usize) -> Key<'_> {
-        Key {
-            bytes: self.bytes_of(index),
-            group: self.groups[index],
-            hash: self.entries[index].hash,
-        }
+        self.key_of(&self.entries[index], self.groups[index])
+    }
+
+    /// Whether `key` is the one at `index`.
+    #[inline]
+    pub(crate) fn has_at(&self, index: usize, key: Key<'_>) -> bool {
+        self.key_of(&self.entries[index], key.group) == key
     }
 
     #[inline]
-    pub(crate) fn bytes_of(&self, index: usize) -> &[u8] {
-        let entry = &self.entries[index];
-        &self.bytes[entry.start..][..entry.len as usize]
+    fn key_of<'a>(&'a self, entry: &'a Entry, group: u16) -> Key<'a> {
+        let (bytes, padded) = match entry.data.get(..entry.len as usize) {
+            Some(bytes) => (bytes, Some(&entry.data)),
+            None => (&self.long_keys[entry.start()..][..entry.len as usize], None),
+        };
+        Key { bytes, group, hash: entry.hash, padded }
     }
 
     /// Each key's group.
@@ -155,41 +230,58 @@ impl Keys {
     }
 
     /// All keys in order.
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Key<'_>> {
-        (0..self.len()).map(|index| self.get(index))
+        self.entries.iter().zip(&self.groups).map(|(entry, &group)| self.key_of(entry, group))
     }
 
     /// The keys at `picks`.
+    #[inline]
     pub fn picked<'a>(&'a self, picks: &'a [u32]) -> impl ExactSizeIterator<Item = Key<'a>> {
         picks.iter().map(|&index| self.get(index as usize))
     }
 
     /// A copy of the keys at `picks`.
     pub fn select(&self, picks: &[u32]) -> Self {
-        self.picked(picks).collect()
+        if !self.long_keys.is_empty() {
+            return self.picked(picks).collect();
+        }
+        Self {
+            entries: picks.iter().map(|&index| self.entries[index as usize]).collect(),
+            groups: picks.iter().map(|&index| self.groups[index as usize]).collect(),
+            long_keys: Vec::new(),
+        }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.bytes.len() + 10 * self.len() + 4);
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
         encoding::put_u32(out, self.len() as u32);
         out.extend(self.entries.iter().flat_map(|entry| entry.len.to_le_bytes()));
         out.extend(self.entries.iter().flat_map(|entry| entry.hash.to_le_bytes()));
         out.extend(self.groups.iter().flat_map(|group| group.to_le_bytes()));
-        out.extend_from_slice(&self.bytes);
+        self.entries.iter().for_each(|entry| out.extend_from_slice(&entry.data));
+        encoding::put_sized(out, |out| {
+            out.extend_from_slice(&self.long_keys);
+            Ok(())
+        })
     }
 
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Result<Self> {
         let count = reader.u32()? as usize;
         let (lens, hashes) = (reader.arrays(count)?, reader.arrays(count)?);
         let groups = reader.arrays(count)?.iter().copied().map(u16::from_le_bytes).collect();
-        let mut end = 0;
-        let entries = lens.iter().zip(hashes).map(|(&len, &hash)| {
-            let (start, len) = (end, u32::from_le_bytes(len));
-            end += len as usize;
-            Entry { start, len, hash: u32::from_le_bytes(hash) }
-        });
-        let entries = entries.collect();
-        Ok(Self { bytes: reader.bytes(end)?.to_vec(), entries, groups })
+        let entries =
+            lens.iter().zip(hashes).zip(reader.arrays(count)?).map(|((&len, &hash), &data)| {
+                Entry { data, len: u32::from_le_bytes(len), hash: u32::from_le_bytes(hash) }
+            });
+        let keys = Self { entries: entries.collect(), groups, long_keys: reader.sized()?.to_vec() };
+        let is_whole = |entry: &Entry| {
+            entry.is_inline()
+                || entry.start().saturating_add(entry.len as usize) <= keys.long_keys.len()
+        };
+        match keys.entries.iter().all(is_whole) {
+            true => Ok(keys),
+            false => Err(Error::Internal("a peer sent a key without its bytes".into())),
+        }
     }
 }
 
@@ -219,6 +311,22 @@ mod tests {
     }
 
     #[test]
+    fn keys_of_every_length_are_kept_and_told_apart() {
+        let mut keys = Keys::default();
+        let bytes = |len| vec![u8::from(len % 3 == 0); len];
+        keys.extend_with(40, |len, out| {
+            out.extend(bytes(len));
+            Ok(())
+        })
+        .unwrap();
+        let copy = keys.select(&Vec::from_iter(0..40));
+        for (len, key) in keys.iter().enumerate() {
+            assert_eq!((key.bytes, key.hash), (&bytes(len)[..], Key::new(&bytes(len)).hash));
+            assert!((0..40).all(|other| copy.has_at(other, key) == (other == len)));
+        }
+    }
+
+    #[test]
     fn the_hash_is_frozen() {
         // The top twelve bits of XXH3-64's published value for no input, 0x2d06800538d394c2.
         assert_eq!(Key::new(b"").group, 0x2d0);
@@ -227,9 +335,9 @@ mod tests {
     #[test]
     fn keys_survive_the_wire_and_truncation_is_an_error() {
         let keys: Keys =
-            [Key::new(b"a"), Key::new(b""), Key::in_group(7, b"abc")].into_iter().collect();
+            [Key::new(b"a"), Key::new(b""), Key::in_group(7, &[1; 40])].into_iter().collect();
         let mut wire = Vec::new();
-        keys.encode(&mut wire);
+        keys.encode(&mut wire).unwrap();
         assert!(Keys::decode(&mut Reader::new(&wire)).unwrap().iter().eq(keys.iter()));
         assert!((0..wire.len()).all(|cut| Keys::decode(&mut Reader::new(&wire[..cut])).is_err()));
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Caches get half. Blocks, network buffers and operators' buffers get a sixteenth each, and the
-/// rest is for changes on their way to disk and for tables that are doubling.
+/// Caches get three eighths, RocksDB's blocks an eighth, and network buffers and operators' buffers
+/// a sixteenth each. The rest is for changes on their way to disk and for tables that are doubling.
 pub(crate) struct Budget {
     total: usize,
     cached: AtomicUsize,
@@ -14,7 +14,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(total: usize) -> Arc<Self> {
-        let blocks = rocksdb::Cache::new_lru_cache(total / 16);
+        let blocks = rocksdb::Cache::new_lru_cache(total / 8);
         Arc::new(Self { total, cached: 0.into(), holders: 0.into(), blocks })
     }
 
@@ -48,7 +48,7 @@ impl Share {
     /// Only those above an even share make room, so a small table is not evicted over and over.
     pub fn must_evict(&self) -> bool {
         let Budget { total, cached, holders, .. } = &*self.budget;
-        let limit = total / 2;
+        let limit = total / 8 * 3;
         cached.load(Relaxed) > limit && self.held > limit / holders.load(Relaxed).max(1)
     }
 }

@@ -124,7 +124,8 @@ impl Changes {
             for entry in &*group {
                 stored_key.clear();
                 sorted[entry.prefix as usize].write_key(entry.group, key(entry), &mut stored_key);
-                let value = &bytes[entry.start + entry.key_len as usize..][..entry.value_len as usize];
+                let value =
+                    &bytes[entry.start + entry.key_len as usize..][..entry.value_len as usize];
                 write(&stored_key, entry.change, value)?;
             }
         }

@@ -30,9 +30,8 @@ impl KeyIndex {
     #[inline]
     pub fn insert(&mut self, key: Key<'_>) -> Slot {
         let keys = &mut self.keys;
-        let is_key = |&(hash, slot): &(u32, Slot)| {
-            hash == key.hash && keys.bytes_of(slot as usize) == key.bytes
-        };
+        let is_key =
+            |&(hash, slot): &(u32, Slot)| hash == key.hash && keys.has_at(slot as usize, key);
         match self.table.entry(widen(key.hash), is_key, |&(hash, _)| widen(hash)) {
             Entry::Occupied(entry) => entry.get().1,
             Entry::Vacant(entry) => {
@@ -48,7 +47,7 @@ impl KeyIndex {
     #[inline]
     pub fn get(&self, key: Key<'_>) -> Option<Slot> {
         let found = self.table.find(widen(key.hash), |&(hash, slot)| {
-            hash == key.hash && self.keys.bytes_of(slot as usize) == key.bytes
+            hash == key.hash && self.keys.has_at(slot as usize, key)
         });
         found.map(|&(_, slot)| slot)
     }
@@ -62,6 +61,14 @@ impl KeyIndex {
     /// The keys, by slot.
     pub fn into_keys(self) -> Keys {
         self.keys
+    }
+
+    /// Removes all keys and keeps the memory, unless far less of it was needed.
+    pub(super) fn recycle(mut self) -> Option<Self> {
+        let is_well_used = self.table.len() >= self.table.capacity() / 4;
+        self.table.clear();
+        self.keys.clear();
+        is_well_used.then_some(self)
     }
 
     /// The memory held.

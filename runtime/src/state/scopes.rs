@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
 use super::changes::{Changes, Prefix, parse_key};
-use super::{Cache, Store, Table, Values};
+use super::{Cache, KeyIndex, Store, Table, Values};
 use crate::Result;
 use crate::time::Timestamp;
 
@@ -17,6 +17,8 @@ pub struct Scopes<V> {
     /// The scopes handed out since the last upkeep; only their sizes can have changed.
     used: Vec<Timestamp>,
     bytes: usize,
+    /// From the table dropped last. The next is likely to be as large, and need not grow again.
+    spare: Option<KeyIndex>,
 }
 
 struct Scope<V> {
@@ -40,7 +42,15 @@ impl<V: Values> Scopes<V> {
             }
             entries.status()?;
         }
-        Ok(Self { store: store.clone(), id, prototype, tables, used: Vec::new(), bytes: 0 })
+        Ok(Self {
+            store: store.clone(),
+            id,
+            prototype,
+            tables,
+            used: Vec::new(),
+            bytes: 0,
+            spare: None,
+        })
     }
 
     /// The table of `scope`, created if need be.
@@ -48,7 +58,8 @@ impl<V: Values> Scopes<V> {
         self.used.push(scope);
         let entry = self.tables.entry(scope).or_insert_with(|| {
             let prefix = Prefix { table: self.id, scope };
-            let table = Table::new(self.store.clone(), prefix, self.prototype.empty(), false);
+            let mut table = Table::new(self.store.clone(), prefix, self.prototype.empty(), false);
+            table.index = self.spare.take().unwrap_or_default();
             Scope { table, bytes: 0 }
         });
         &mut entry.table
@@ -75,6 +86,7 @@ impl<V: Values> Scopes<V> {
         while let Some(entry) = self.tables.first_entry().filter(|entry| *entry.key() <= last) {
             let mut scope = entry.remove();
             self.bytes -= scope.bytes;
+            self.spare = std::mem::take(&mut scope.table.index).recycle();
             scope.table.clear()?;
         }
         Ok(())
@@ -90,7 +102,7 @@ impl<V: Values> Cache for Scopes<V> {
                 self.bytes += scope.bytes;
             }
         }
-        self.bytes
+        self.bytes + self.spare.as_ref().map_or(0, KeyIndex::byte_size)
     }
 
     fn write_back(&mut self, changes: &mut Changes) -> Result<()> {
@@ -98,7 +110,7 @@ impl<V: Values> Cache for Scopes<V> {
     }
 
     fn evict(&mut self) {
-        self.bytes = 0;
+        (self.bytes, self.spare) = (0, None);
         for scope in self.tables.values_mut() {
             scope.bytes = 0;
             scope.table.evict();

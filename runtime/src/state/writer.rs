@@ -91,9 +91,11 @@ impl Disk {
 
     fn write(&self, changes: Changes) -> Result<()> {
         let mut loader = self.database()?.loader();
-        changes.for_each_sorted(|key, change, value| match self.closing.load(Ordering::Relaxed) {
-            true => Err(stopped()),
-            false => loader.add(key, change, value),
+        changes.for_each_sorted(|key, change, value| {
+            match self.closing.load(Ordering::Relaxed) {
+                true => Err(stopped()),
+                false => loader.add(key, change, value),
+            }
         })?;
         loader.ingest()
     }
