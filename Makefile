@@ -1,0 +1,34 @@
+# Python is needed only to test and benchmark; its tools live in the user's cache.
+VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
+export PATH := $(VENV)/bin:$(PATH)
+
+.PHONY: build demo test lint bench setup
+
+build: setup
+	cargo build --release --locked
+
+demo: setup
+	scripts/demo.sh
+
+test: setup $(VENV)/installed
+	cargo test --workspace --locked
+
+lint: setup $(VENV)/installed
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy
+
+# Takes about an hour, nearly all of it Flink's. Needs a JDK 17.
+bench: build $(VENV)/installed
+	benchmarks/race_compiled.py
+	benchmarks/spill.py
+	benchmarks/race_sql.py --millrace target/release/millrace
+
+setup:
+	@scripts/setup.sh
+
+$(VENV)/installed: scripts/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
