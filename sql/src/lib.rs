@@ -1,5 +1,6 @@
 //! Streaming SQL for Millrace.
 
+pub mod aggregate;
 pub mod batch;
 pub mod expr;
 pub mod ops;

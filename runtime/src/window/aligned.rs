@@ -42,7 +42,12 @@ impl<F: WindowFunction> AlignedWindows<F> {
     }
 
     /// Returns the rows that missed a window.
-    fn add_rows(&mut self, keys: &Keys, rows: &F::Rows) -> Result<Vec<u32>> {
+    fn add_rows(
+        &mut self,
+        keys: &Keys,
+        rows: &F::Rows,
+        previews: &mut Vec<Batch>,
+    ) -> Result<Vec<u32>> {
         let WindowSpec { function, calendar, .. } = &*self.spec;
         let (stamps, shares_slices) = (function.times(rows)?, function.can_combine());
         let (mut by_slice, mut by_window, mut late) =
@@ -69,7 +74,14 @@ impl<F: WindowFunction> AlignedWindows<F> {
             for (end, picks) in groups.groups {
                 let table = scopes.table(end);
                 let slots = table.locate(keys.picked(&picks))?;
+                let window = self.windows.first_ending_after(end - 1);
+                let open = || {
+                    let entries = keys.picked(&picks).zip(&slots);
+                    entries.filter_map(|(key, &slot)| Some((key, window?, slot)))
+                };
+                previews.extend(self.spec.preview(open(), &mut table.values, true)?);
                 table.values.add(&slots, rows, &picks)?;
+                previews.extend(self.spec.preview(open(), &mut table.values, false)?);
             }
         }
         self.late_rows.add(late.len() as u64);
@@ -200,7 +212,11 @@ impl<F: WindowFunction> Operator for AlignedWindows<F> {
         match batch.downcast::<Keyed<Load<F>>>()? {
             Keyed { keys, rows: Load::Partials(partials) } => self.add_partials(&keys, &partials),
             Keyed { keys, rows: Load::Rows(rows) } => {
-                let late = self.add_rows(&keys, &rows)?;
+                let mut previews = Vec::new();
+                let late = self.add_rows(&keys, &rows, &mut previews)?;
+                for preview in previews {
+                    out.emit(preview).await?;
+                }
                 self.spec.emit_late(&rows, &late, out).await
             }
         }

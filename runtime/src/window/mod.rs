@@ -22,7 +22,7 @@ pub use partials::{Partials, PartialsCodec};
 use crate::batch::{Batch, Rows};
 use crate::exchange::Codec;
 use crate::graph::{Graph, Outlet};
-use crate::keys::Keys;
+use crate::keys::{Key, Keys};
 use crate::operator::Output;
 use crate::state::{Slot, Values};
 use crate::time::{Calendar, NO_WATERMARK, Timestamp};
@@ -70,6 +70,22 @@ pub struct Closed<A> {
     pub accumulators: A,
 }
 
+/// Windows that are still open, just before or just after rows are added to them.
+pub struct Preview<'a, A> {
+    /// Each one's key.
+    pub keys: Keys,
+    /// Each one's bounds, in the calendar's wall time.
+    pub windows: Vec<Window>,
+    /// The last instant of each one.
+    pub times: Vec<Timestamp>,
+    /// Each one's place in `accumulators`.
+    pub slots: Vec<Slot>,
+    /// To read, not to change.
+    pub accumulators: &'a mut A,
+    /// Whether this is how they were before.
+    pub is_outdated: bool,
+}
+
 /// What a windowed aggregation computes. As a [`Codec`] it carries its input rows.
 pub trait WindowFunction: Codec {
     /// The state of one key in one window or slice.
@@ -94,6 +110,16 @@ pub trait WindowFunction: Codec {
 
     /// The output for closed windows.
     fn results(&self, closed: Closed<Self::Accumulators>) -> Result<Batch>;
+
+    /// Whether [`Self::preview`] is to be called. If so, the function must not combine.
+    fn wants_previews(&self) -> bool {
+        false
+    }
+
+    /// The output for the open windows that a batch may change, asked before and after it does.
+    fn preview(&self, _open: Preview<'_, Self::Accumulators>) -> Result<Option<Batch>> {
+        Ok(None)
+    }
 }
 
 /// How rows are assigned to windows. Lengths are in milliseconds.
@@ -134,6 +160,29 @@ pub struct WindowSpec<F> {
 }
 
 impl<F: WindowFunction> WindowSpec<F> {
+    /// `open` gives each window with its key and its place in `accumulators`.
+    fn preview<'k>(
+        &self,
+        open: impl Iterator<Item = (Key<'k>, Window, Slot)>,
+        accumulators: &mut F::Accumulators,
+        is_outdated: bool,
+    ) -> Result<Option<Batch>> {
+        if !self.function.wants_previews() {
+            return Ok(None);
+        }
+        let (mut keys, mut windows, mut slots) = (Keys::default(), Vec::new(), Vec::new());
+        let mut seen = hashbrown::HashSet::new();
+        for (key, window, slot) in open {
+            if !accumulators.is_vacant(slot) && seen.insert(slot) {
+                keys.push(key);
+                windows.push(window);
+                slots.push(slot);
+            }
+        }
+        let times = windows.iter().map(|it| self.calendar.closing_instant(it.end)).collect();
+        self.function.preview(Preview { keys, windows, times, slots, accumulators, is_outdated })
+    }
+
     async fn emit_late(&self, rows: &F::Rows, late: &[u32], out: &mut Output) -> Result<()> {
         if late.is_empty() || !out.is_read(LATE_PORT) {
             return Ok(());

@@ -120,6 +120,21 @@ impl<F: WindowFunction> SessionWindows<F> {
         Ok(late)
     }
 
+    /// Of all the sessions of `keys`, since a row can join any of them to any other.
+    fn preview(&mut self, keys: &Keys, is_outdated: bool) -> Result<Option<Batch>> {
+        if !self.spec.function.wants_previews() {
+            return Ok(None);
+        }
+        let mut slots = self.sessions.locate(keys.iter())?;
+        slots.sort_unstable();
+        slots.dedup();
+        let (keys, SessionColumn { lists, pool, .. }) = self.sessions.keys_and_values();
+        let open = slots.iter().flat_map(|&slot| {
+            lists[slot as usize].iter().map(move |it| (keys.get(slot as usize), it.window, it.slot))
+        });
+        self.spec.preview(open, pool, is_outdated)
+    }
+
     /// Removes the closed sessions of `due` keys.
     fn close(&mut self, due: &Keys) -> Result<Closed<F::Accumulators>> {
         let (mut keys, mut windows, mut slots) = (Keys::default(), Vec::new(), Vec::new());
@@ -148,7 +163,11 @@ impl<F: WindowFunction> Operator for SessionWindows<F> {
         let Keyed { keys, rows: Load::Rows(rows) } = batch.downcast::<Keyed<Load<F>>>()? else {
             return Err(Error::Internal("sessions got combined rows".into()));
         };
+        let before = self.preview(&keys, true)?;
         let late = self.add_rows(&keys, &rows)?;
+        for preview in before.into_iter().chain(self.preview(&keys, false)?) {
+            out.emit(preview).await?;
+        }
         self.spec.emit_late(&rows, &late, out).await
     }
 

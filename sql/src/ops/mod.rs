@@ -1,6 +1,11 @@
 //! The operators that SQL plans run on.
 
+pub(crate) mod common;
+pub mod complete;
+pub mod group;
 pub mod join;
 pub mod lateness;
+pub mod over;
 pub mod queue;
 pub mod rank;
+pub mod window;
