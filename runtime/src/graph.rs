@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::exchange::{Codec, KeyedShuffle, Shuffle};
+use crate::exchange::{AddressedShuffle, Broadcast, Codec, KeyedShuffle, Shuffle};
 use crate::operator::{Context, Operator};
 use crate::settings::Settings;
 use crate::sink::Sink;
@@ -34,7 +34,23 @@ impl Outlet {
 
     /// An edge that takes [`Keyed`](crate::exchange::Keyed) rows to the owners of their keys.
     pub fn by_key(self, codec: impl Codec) -> Edge {
-        Edge { from: self, shuffle: Some(Arc::new(KeyedShuffle(codec))), is_timed: true }
+        self.shuffled(KeyedShuffle(codec))
+    }
+
+    /// An edge that takes [`Addressed`](crate::exchange::Addressed) rows to their subtasks, where
+    /// they arrive without their addresses.
+    pub fn by_address(self, codec: impl Codec) -> Edge {
+        self.shuffled(AddressedShuffle(codec))
+    }
+
+    /// An edge that takes every row to every subtask. The rows must have a
+    /// [`duplicate`](crate::batch::Rows::duplicate).
+    pub fn broadcast(self, codec: impl Codec) -> Edge {
+        self.shuffled(Broadcast(codec))
+    }
+
+    fn shuffled(self, shuffle: impl Shuffle + 'static) -> Edge {
+        Edge { from: self, shuffle: Some(Arc::new(shuffle)), is_timed: true }
     }
 }
 

@@ -66,7 +66,8 @@ impl<C: Codec> Shuffle for KeyedShuffle<C> {
             return Ok(vec![(0, batch)]);
         }
         let keyed: Keyed<C::Rows> = batch.downcast()?;
-        let (subtasks, routes) = route(keyed.keys.groups(), parallelism);
+        let owners = keyed.keys.groups().iter().map(|&g| keys::owner(g, parallelism) as u16);
+        let (subtasks, routes) = route(owners.collect(), parallelism);
         if let [only] = subtasks[..] {
             return Ok(vec![(only, Batch::new(keyed))]);
         }
@@ -95,10 +96,8 @@ impl<C: Codec> Shuffle for KeyedShuffle<C> {
     }
 }
 
-/// The subtasks that get rows, and the routes to them in the same order.
-fn route(groups: &[u16], parallelism: usize) -> (Vec<usize>, Routes) {
-    let mut parts: Vec<u16> =
-        groups.iter().map(|&group| keys::owner(group, parallelism) as u16).collect();
+/// Given each row's subtask: the subtasks that get rows, and the routes to them in the same order.
+pub(super) fn route(mut parts: Vec<u16>, parallelism: usize) -> (Vec<usize>, Routes) {
     let mut picks = vec![Vec::new(); parallelism];
     for (row, &subtask) in parts.iter().enumerate() {
         picks[usize::from(subtask)].push(row as u32);

@@ -7,6 +7,7 @@
 mod credit;
 mod keyed;
 mod network;
+mod unkeyed;
 
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ use millrace_proto::ChannelId;
 pub use network::Network;
 pub(crate) use network::{Inboxes, Peer, serve};
 use tokio::sync::mpsc;
+pub use unkeyed::Addressed;
+pub(crate) use unkeyed::{AddressedShuffle, Broadcast};
 
 use crate::batch::Batch;
 use crate::time::Timestamp;
