@@ -1,26 +1,77 @@
 //! The `millrace` command.
 
+mod attached;
+mod client;
+mod jobs;
+mod local_cluster;
+mod servers;
+mod submit;
+mod text;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use millrace_runtime::{Error, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The exit code after Ctrl-C or a cancellation.
+const INTERRUPTED: u8 = 130;
 
 /// A distributed stream processor with exactly-once results.
 #[derive(Parser)]
 #[command(name = "millrace", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a compiled job on a cluster
+    Submit(submit::Args),
+    /// List a cluster's jobs
+    List(jobs::ListArgs),
+    /// Show how a job is doing
+    Status(jobs::JobArgs),
+    /// Print what a job has written to standard output and standard error
+    Logs(jobs::LogsArgs),
+    /// End a job now, keeping its last checkpoint
+    Cancel(jobs::JobArgs),
+    /// Run a job manager and task managers on this machine, until Ctrl-C
+    Cluster(local_cluster::Args),
+    /// Run a job manager, which schedules jobs
+    Jobmanager(servers::JobManagerArgs),
+    /// Run a task manager, which hosts jobs' workers
+    Taskmanager(servers::TaskManagerArgs),
+    /// Print the cluster's token
+    Token(client::PrintTokenArgs),
+}
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
-        Some(command) => match command {},
-        None => ExitCode::SUCCESS,
-    }
+    let outcome = match Cli::parse().command {
+        Command::Submit(args) => block_on(submit::run(args)),
+        Command::List(args) => block_on(jobs::list(args)),
+        Command::Status(args) => block_on(jobs::status(args)),
+        Command::Logs(args) => block_on(jobs::logs(args)),
+        Command::Cancel(args) => block_on(jobs::cancel(args)),
+        Command::Cluster(args) => block_on(local_cluster::run(args)),
+        Command::Jobmanager(args) => block_on(servers::job_manager(args)),
+        Command::Taskmanager(args) => block_on(servers::task_manager(args)),
+        Command::Token(args) => client::print_token(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+/// These commands only pass messages, for which one thread is enough.
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|cause| Error::Unavailable(format!("cannot start: {cause}")))?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,5 +1,6 @@
 //! When checkpoints are taken, and how they are stored.
 
+mod adopt;
 mod coordinator;
 mod files;
 mod storage;

@@ -1,0 +1,56 @@
+//! Finding a cluster and its token.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use millrace_runtime::Result;
+use millrace_runtime::cluster::{CLUSTER_VARIABLE, Connection, JobManagers, Token};
+
+use crate::text;
+
+/// Where a job manager listens unless told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8081";
+
+#[derive(Clone, clap::Args)]
+pub struct TokenArgs {
+    /// The file that holds the cluster's token [default: MILLRACE_TOKEN, or else millrace/token in
+    /// the user's config folder]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct ClusterArgs {
+    /// The cluster's job managers, such as http://127.0.0.1:8081
+    #[arg(long, env = CLUSTER_VARIABLE, value_name = "URL[,URL]")]
+    cluster: Option<JobManagers>,
+    #[command(flatten)]
+    token: TokenArgs,
+}
+
+impl ClusterArgs {
+    /// Whether the user has named a cluster.
+    #[allow(dead_code)]
+    pub fn is_given(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub async fn connect(&self) -> Result<Connection> {
+        let token = Token::find(self.token.token_file.as_deref())?;
+        self.cluster.clone().map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?.connect(&token).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PrintTokenArgs {
+    /// Print the token for monitoring, which can neither run nor end jobs
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    token: TokenArgs,
+}
+
+pub fn print_token(args: &PrintTokenArgs) -> Result<ExitCode> {
+    let token = Token::find(args.token.token_file.as_deref())?;
+    text::print(if args.read_only { token.read_only() } else { token }.reveal())
+}

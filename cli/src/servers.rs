@@ -1,0 +1,145 @@
+//! `millrace jobmanager` and `millrace taskmanager`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers, Token};
+use millrace_runtime::settings::parse_duration;
+use millrace_runtime::{Error, IoContext, Result, launch};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::client::{DEFAULT_ADDRESS, TokenArgs};
+use crate::text;
+
+/// The start of the line that a job manager prints when it is ready; its URL follows.
+pub const LISTENING: &str = "Job manager listening on ";
+
+#[derive(clap::Args)]
+pub struct JobManagerArgs {
+    /// The address for gRPC and REST; port 0 takes any that is free
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+    /// Where jobs, their output and by default their checkpoints are kept [default:
+    /// millrace/jobmanager in the user's data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// How long a task manager or worker may be silent before it counts as lost
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_timeout)]
+    heartbeat_timeout: Duration,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+#[derive(clap::Args)]
+pub struct TaskManagerArgs {
+    /// The cluster's job managers
+    #[arg(long, env = CLUSTER_VARIABLE, value_name = "URL[,URL]", default_value = DEFAULT_ADDRESS)]
+    jobmanager: JobManagers,
+    /// How many parallel subtasks may run here, over all jobs
+    #[arg(long, value_name = "N", default_value_t = cores())]
+    slots: u32,
+    /// Where executables and working state are kept [default: millrace/taskmanager in the user's
+    /// data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The name or address by which other hosts reach this one [default: the address that faces the
+    /// job manager]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// The address on which workers listen [default: the advertised one]
+    #[arg(long, value_name = "HOST")]
+    bind: Option<String>,
+    /// The ports on which workers listen, one for each job [default: any]
+    #[arg(long, value_name = "FIRST-LAST", value_parser = parse_ports)]
+    worker_ports: Option<RangeInclusive<u16>>,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+#[derive(clap::Args)]
+struct CommonArgs {
+    #[command(flatten)]
+    token: TokenArgs,
+    /// Stop when standard input closes, as it does when the parent process dies
+    #[arg(long, hide = true)]
+    supervised: bool,
+}
+
+pub async fn job_manager(args: JobManagerArgs) -> Result<ExitCode> {
+    launch::init_logging("info");
+    let config = millrace_jobmanager::Config {
+        listen: args.listen,
+        data_folder: data_folder(args.data_dir, "jobmanager")?,
+        token: Token::find_or_create(args.common.token.token_file.as_deref())?,
+        heartbeat_timeout: args.heartbeat_timeout,
+    };
+    let announce = |address| _ = text::print(format!("{LISTENING}http://{address}"));
+    serve(millrace_jobmanager::run(config, announce), args.common.supervised).await
+}
+
+pub async fn task_manager(args: TaskManagerArgs) -> Result<ExitCode> {
+    launch::init_logging("info");
+    let config = millrace_taskmanager::Config {
+        job_managers: args.jobmanager,
+        token: Token::find_or_create(args.common.token.token_file.as_deref())?,
+        slots: args.slots,
+        data_folder: data_folder(args.data_dir, "taskmanager")?,
+        advertised_host: args.advertise,
+        bind_host: args.bind,
+        worker_ports: args.worker_ports.unwrap_or(0..=0),
+        sql_runner: own_executable()?,
+    };
+    let announce = |id: &str| _ = text::print(format!("Registered as task manager {id}"));
+    serve(millrace_taskmanager::run(config, announce), args.common.supervised).await
+}
+
+async fn serve(server: impl Future<Output = Result<()>>, is_supervised: bool) -> Result<ExitCode> {
+    let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+    tokio::select! {
+        served = server => served?,
+        stopped = stop_signal() => stopped?,
+        _ = orphaned, if is_supervised => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Waits for Ctrl-C or SIGTERM.
+pub async fn stop_signal() -> Result<()> {
+    let listen = |kind| signal(kind).or_cannot("listen for", "signals");
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+/// The folder that was given, or else the user's for `role`.
+pub fn data_folder(given: Option<PathBuf>, role: &str) -> Result<PathBuf> {
+    let missing = || Error::Invalid("the user has no home folder. Pass --data-dir DIR".into());
+    given.or_else(|| Some(dirs::data_local_dir()?.join("millrace").join(role))).ok_or_else(missing)
+}
+
+pub fn own_executable() -> Result<PathBuf> {
+    std::env::current_exe().or_cannot("find the executable", "millrace")
+}
+
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(100)..=Duration::from_secs(3600);
+    let timeout = parse_duration(text).filter(|timeout| sensible.contains(timeout));
+    timeout.ok_or("expected a duration from 100ms to 1h")
+}
+
+fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("expected a port, or a range such as 6121-6130"),
+    }
+}

@@ -1,0 +1,88 @@
+//! One attempt of a job: starts its workers, steers them, and sees them end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use millrace_proto::{Assignment, JobRecord, JobStatus};
+use millrace_runtime::Result;
+use millrace_runtime::checkpoint::Storage;
+use millrace_runtime::control::{self, Outcome, Plan};
+use tokio_util::sync::CancellationToken;
+
+use crate::driver::Cluster;
+use crate::hosts::Process;
+use crate::output::OutputLog;
+use crate::scheduler::{Ending, Event};
+
+/// For a worker to write its last output and close its state.
+const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(10);
+/// Long enough to tell a worker that has died from one that has to be killed.
+const GRACE_OTHERWISE: Duration = Duration::from_millis(500);
+
+pub struct Attempt {
+    pub cluster: Cluster,
+    pub record: JobRecord,
+    pub status: JobStatus,
+    pub output: Arc<OutputLog>,
+    pub abort: CancellationToken,
+}
+
+impl Attempt {
+    /// Always ends with [`Event::Ended`].
+    pub async fn run(self) {
+        let mut workers = Vec::new();
+        let ending = match self.steer(&mut workers).await {
+            Ok(Outcome::Finished) => Ending::Finished(crate::now()),
+            Ok(Outcome::Cancelled) => Ending::Aborted,
+            Err(error) if error.is_transient() => Ending::Transient(error.to_string()),
+            Err(error) => Ending::Fatal(error.to_string()),
+        };
+        let has_finished = matches!(ending, Ending::Finished(_));
+        let grace = if has_finished { GRACE_AFTER_SUCCESS } else { GRACE_OTHERWISE };
+        let exits = join_all(workers.into_iter().map(|worker| worker.exit(grace))).await;
+        let crash = exits.into_iter().flatten().find_map(|exit| exit.crash);
+        let ending = match (self.output.take_failure(), ending, crash) {
+            (Some(error), ..) => Ending::Fatal(format!("the job's output was lost: {error}")),
+            (None, Ending::Transient(_), Some(crash)) => Ending::Crashed(crash),
+            (None, ending, _) => ending,
+        };
+        self.cluster.tell(Event::Ended { job: self.status.id, epoch: self.record.epoch, ending });
+    }
+
+    async fn steer(&self, workers: &mut Vec<Process>) -> Result<Outcome> {
+        let (status, epoch) = (&self.status, self.record.epoch);
+        let description = self.record.description.clone().unwrap_or_default();
+        let storage = Storage::open(status.checkpoint_folder.as_ref())?;
+        let plan = Plan {
+            lineage: status.id.clone(),
+            last_epoch: epoch.saturating_sub(1),
+            fingerprint: description.fingerprint,
+            restored: storage.latest_since(status.last_checkpoint.map(|last| last.id)).await?,
+            storage: Some(storage),
+            interval: Duration::from_millis(description.checkpoint_interval_ms),
+            retained: description.retained_checkpoints.max(1) as usize,
+        };
+        let assignment = Assignment {
+            job: status.id.clone(),
+            checkpoint_folder: status.checkpoint_folder.clone(),
+            has_peers: status.workers.len() > 1,
+        };
+        let mut links = Vec::new();
+        for worker in &status.workers {
+            let program = self.record.program.clone().unwrap_or_default();
+            let (process, link) = self.cluster.hosts.start_worker(
+                &worker.task_manager,
+                worker.slots,
+                program,
+                assignment.clone(),
+            );
+            workers.push(process);
+            links.push(link);
+        }
+        control::run_attempt(plan, links, &self.abort, |update| {
+            self.cluster.tell(Event::Updated { job: status.id.clone(), epoch, update });
+        })
+        .await
+    }
+}
