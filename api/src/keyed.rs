@@ -24,7 +24,7 @@ pub struct KeyedStream<K, T> {
     pub(crate) stream: Stream<T>,
     pub(crate) keys_of: KeysOf<T>,
     pub(crate) key_shape: String,
-    key: std::marker::PhantomData<fn() -> K>,
+    pub(crate) key_of: Arc<dyn Fn(&T) -> K + Send + Sync>,
 }
 
 impl<T: Stored> Stream<T> {
@@ -35,10 +35,11 @@ impl<T: Stored> Stream<T> {
         key_of: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> KeyedStream<K, T> {
         self.job.shape_of::<T>();
+        let key_of = Arc::new(key_of);
         KeyedStream {
-            keys_of: Arc::new(move |rows| rows.keys(&key_of)),
+            key_of: key_of.clone(),
+            keys_of: Arc::new(move |rows| rows.keys(&*key_of)),
             key_shape: self.job.shape_of::<K>(),
-            key: std::marker::PhantomData,
             stream: self,
         }
     }

@@ -32,7 +32,9 @@
 
 mod aggregate;
 mod arguments;
+mod connect;
 mod error;
+mod interval_join;
 mod io;
 mod job;
 mod keyed;
@@ -46,7 +48,9 @@ mod window;
 use std::process::ExitCode;
 
 pub use aggregate::{Aggregate, Count, Max, Mean, Min, Sum, Summand};
+pub use connect::Either;
 pub use error::{Error, Result};
+pub use interval_join::IntervalJoin;
 pub use io::{FileLocation, Files, Generator, IntoSink, IntoSource, Json, Print, Text};
 pub use job::Job;
 pub use keyed::KeyedStream;
@@ -56,14 +60,17 @@ pub use millrace_runtime::time::Timestamp;
 pub use records::{Data, Stored};
 pub use stream::{SideOutput, Stream};
 pub use time::{Watermarks, days, hours, millis, minutes, secs};
-pub use window::{Hopping, Sessions, Tumbling, WholeInput, Windowed, WindowedStream, Windows};
+pub use window::{
+    Emit, EmittingWindows, Hopping, Sessions, Tumbling, WholeInput, Windowed, WindowedStream,
+    Windows,
+};
 
 /// The names that most jobs use.
 pub mod prelude {
     pub use crate::{
-        Aggregate, Count, Files, Generator, Hopping, Job, Max, Mean, Min, Print, Sessions,
-        SideOutput, Stream, Sum, Timestamp, Tumbling, Watermarks, WholeInput, Windowed, days,
-        hours, millis, minutes, secs,
+        Aggregate, Count, Either, Emit, Files, Generator, Hopping, Job, Max, Mean, Min, Print,
+        Sessions, SideOutput, Stream, Sum, Timestamp, Tumbling, Watermarks, WholeInput, Windowed,
+        days, hours, millis, minutes, secs,
     };
 }
 

@@ -51,7 +51,13 @@ impl Stamps {
         self.times.get(row).copied().unwrap_or(0)
     }
 
-    /// Notes the watermark that the row after the last one in `times` carries.
+    /// The watermark that the row carries, or [`NO_WATERMARK`].
+    #[inline]
+    pub fn carried(&self, row: usize) -> Timestamp {
+        self.carried.get(row).copied().unwrap_or(NO_WATERMARK)
+    }
+
+    /// Adds a row's time, and the watermark that it carries.
     #[inline]
     pub fn push(&mut self, time: Timestamp, carried: Timestamp) {
         if carried != NO_WATERMARK || !self.carried.is_empty() {
@@ -68,7 +74,23 @@ pub(crate) struct Records<T> {
     pub stamps: Stamps,
 }
 
+impl<T> Default for Records<T> {
+    fn default() -> Self {
+        Self { values: Vec::new(), stamps: Stamps::default() }
+    }
+}
+
 impl<T: Data> Records<T> {
+    #[inline]
+    pub fn push(&mut self, value: T, time: Timestamp, carried: Timestamp) {
+        self.values.push(value);
+        self.stamps.push(time, carried);
+    }
+
+    pub fn map<U>(self, map: impl FnMut(T) -> U) -> Records<U> {
+        Records { values: self.values.into_iter().map(map).collect(), stamps: self.stamps }
+    }
+
     pub fn select(&self, picks: &[u32]) -> Self {
         let values = picks.iter().map(|&row| self.values[row as usize].clone()).collect();
         Self { values, stamps: self.stamps.select(picks) }

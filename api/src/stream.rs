@@ -4,13 +4,14 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use millrace_runtime::batch::Batch;
+use millrace_runtime::async_trait;
+use millrace_runtime::batch::{BATCH_ROWS, Batch};
 use millrace_runtime::graph::Outlet;
-use millrace_runtime::operator::MapBatches;
+use millrace_runtime::operator::{MapBatches, Operator, Output};
 
-use crate::error::EngineResult;
+use crate::error::{EngineResult, to_engine};
 use crate::records::Records;
-use crate::{Data, IntoSink, Job};
+use crate::{Data, IntoSink, Job, Result};
 
 /// Rows of type `T`, with or without an end. To send them several ways, `clone` the stream.
 #[must_use = "rows go nowhere until the stream is given a sink"]
@@ -19,8 +20,8 @@ pub struct Stream<T> {
     pub(crate) outlet: Outlet,
     pub(crate) has_time: bool,
     pub(crate) is_bounded: bool,
-    /// The side outputs of the node that made this stream, each with its port.
-    pub(crate) sides: Vec<(Rc<()>, usize)>,
+    /// The side outputs of the operator that made this stream.
+    pub(crate) sides: Vec<(Rc<()>, Outlet)>,
     pub(crate) rows: PhantomData<fn() -> T>,
 }
 
@@ -34,6 +35,12 @@ impl<T> Clone for Stream<T> {
 pub struct SideOutput<T> {
     pub(crate) identity: Rc<()>,
     rows: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for SideOutput<T> {
+    fn clone(&self) -> Self {
+        Self { identity: self.identity.clone(), rows: PhantomData }
+    }
 }
 
 impl<T> Default for SideOutput<T> {
@@ -60,6 +67,12 @@ impl<T> Stream<T> {
         Stream { has_time: self.has_time, ..Stream::new(&self.job, outlet, self.is_bounded) }
     }
 
+    /// Adds nodes that, to the job, are part of the operator that made this stream.
+    pub(crate) fn keeping_sides<U>(self, extend: impl FnOnce(Self) -> Stream<U>) -> Stream<U> {
+        let sides = self.sides.clone();
+        Stream { sides, ..extend(self) }
+    }
+
     pub(crate) fn map_batches<U>(
         &self,
         name: &str,
@@ -78,8 +91,17 @@ impl<T> Stream<T> {
 impl<T: Data> Stream<T> {
     /// Turns each row into another, which keeps its event time.
     pub fn map<U: Data>(self, map: impl Fn(T) -> U + Send + Sync + 'static) -> Stream<U> {
-        self.map_records("map", move |Records { values, stamps }| {
-            Ok(Records { values: values.into_iter().map(&map).collect(), stamps })
+        self.map_records("map", move |rows| Ok(rows.map(&map)))
+    }
+
+    /// Like [`Self::map`]; an error ends the job, which keeps its checkpoint.
+    pub fn try_map<U: Data>(
+        self,
+        map: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+    ) -> Stream<U> {
+        self.map_records("try_map", move |Records { values, stamps }| {
+            let values = values.into_iter().map(&map).collect::<Result<_>>();
+            Ok(Records { values: values.map_err(to_engine)?, stamps })
         })
     }
 
@@ -88,36 +110,47 @@ impl<T: Data> Stream<T> {
         self,
         map: impl Fn(T) -> I + Send + Sync + 'static,
     ) -> Stream<I::Item> {
-        self.map_records("flat_map", move |rows| {
-            let (mut values, mut origins) = (Vec::new(), Vec::new());
-            for (row, value) in (0..).zip(rows.values) {
-                values.extend(map(value));
-                origins.resize(values.len(), row);
-            }
-            Ok(Records { values, stamps: rows.stamps.select(&origins) })
-        })
+        self.try_flat_map(move |row| Ok(map(row)))
+    }
+
+    /// Like [`Self::flat_map`]; an error ends the job, which keeps its checkpoint.
+    pub fn try_flat_map<I: IntoIterator<Item: Data>>(
+        self,
+        map: impl Fn(T) -> Result<I> + Send + Sync + 'static,
+    ) -> Stream<I::Item> {
+        let map = Arc::new(map);
+        self.then(self.job.graph(|graph| {
+            graph.stateless("flat_map", [self.outlet.forward()], move |_| {
+                Ok(FlatMap(map.clone(), PhantomData))
+            })
+        }))
     }
 
     /// Keeps the rows for which `keep` is true.
     pub fn filter(self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.try_filter(move |row| Ok(keep(row)))
+    }
+
+    /// Like [`Self::filter`]; an error ends the job, which keeps its checkpoint.
+    pub fn try_filter(self, keep: impl Fn(&T) -> Result<bool> + Send + Sync + 'static) -> Self {
         self.map_records("filter", move |Records { mut values, stamps }| {
-            let (mut kept, mut rows) = (Vec::new(), 0..);
-            values.retain(|value| {
-                let row = rows.next().filter(|_| keep(value));
-                kept.extend(row);
-                row.is_some()
-            });
+            let verdicts =
+                values.iter().map(&keep).collect::<Result<Vec<_>>>().map_err(to_engine)?;
+            let kept: Vec<_> =
+                (0..).zip(&verdicts).filter(|(_, keep)| **keep).map(|(row, _)| row).collect();
+            let mut verdicts = verdicts.into_iter();
+            values.retain(|_| verdicts.next() == Some(true));
             Ok(Records { values, stamps: stamps.select(&kept) })
         })
     }
 
     /// The rows that the operator which made this stream sent to `side`.
     pub fn side_output<U>(&self, side: &SideOutput<U>) -> Stream<U> {
-        let port = self.sides.iter().find(|(identity, _)| Rc::ptr_eq(identity, &side.identity));
-        if port.is_none() {
+        let found = self.sides.iter().find(|(identity, _)| Rc::ptr_eq(identity, &side.identity));
+        if found.is_none() {
             self.job.refuse("`side_output` must follow the operator that writes to it".into());
         }
-        self.then(self.outlet.side(port.map_or(0, |(_, port)| *port)))
+        self.then(found.map_or(self.outlet, |(_, outlet)| *outlet))
     }
 
     /// Ends the stream. Output that is not committed yet is restored by `name`.
@@ -131,5 +164,25 @@ impl<T: Data> Stream<T> {
         map: impl Fn(Records<T>) -> EngineResult<Records<U>> + Send + Sync + 'static,
     ) -> Stream<U> {
         self.map_batches(name, move |batch| map(batch.downcast()?).map(Batch::new))
+    }
+}
+
+/// Emits as it goes, since one row may give more than fits in memory.
+struct FlatMap<F, T>(Arc<F>, PhantomData<T>);
+
+#[async_trait(?Send)]
+impl<T: Data, I: IntoIterator<Item: Data>, F: Fn(T) -> Result<I>> Operator for FlatMap<F, T> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> EngineResult<()> {
+        let Records { values, stamps }: Records<T> = batch.downcast()?;
+        let mut made = Records::default();
+        for (row, value) in values.into_iter().enumerate() {
+            for value in self.0(value).map_err(to_engine)? {
+                made.push(value, stamps.time(row), stamps.carried(row));
+                if made.values.len() == BATCH_ROWS {
+                    out.emit(Batch::new(std::mem::take(&mut made))).await?;
+                }
+            }
+        }
+        out.emit(Batch::new(made)).await
     }
 }

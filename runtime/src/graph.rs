@@ -10,6 +10,7 @@ use crate::operator::{Context, Operator};
 use crate::settings::Settings;
 use crate::sink::Sink;
 use crate::source::Source;
+use crate::time::Timestamp;
 use crate::{Error, Result};
 
 type Factory = dyn Fn(&mut Context<'_>) -> Result<Box<dyn Operator>> + Send + Sync;
@@ -98,13 +99,21 @@ pub struct Graph {
     /// Whatever defines the job's results and the nodes do not show, such as its arguments or its
     /// SQL. A finished job is taken to be the same one only if this is equal too.
     pub definition: String,
+    /// Where the clock of a job under test stands.
+    pub(crate) stopped_clock: Option<Timestamp>,
     pub(crate) nodes: Vec<Node>,
 }
 
 impl Graph {
     /// A job without nodes.
     pub fn new(name: impl Into<String>, settings: Settings) -> Self {
-        Self { name: name.into(), settings, definition: String::new(), nodes: Vec::new() }
+        Self {
+            name: name.into(),
+            settings,
+            definition: String::new(),
+            stopped_clock: None,
+            nodes: Vec::new(),
+        }
     }
 
     /// The job's name, unless `pipeline.name` replaces it.

@@ -65,7 +65,12 @@ pub trait Operator {
         Ok(())
     }
 
-    /// All of the operator's state. The engine checkpoints it, and between calls moves it to disk
+    /// State of which every subtask has its own copy, such as broadcast rules. It is stored whole.
+    fn replica(&self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    /// All of the operator's keyed state. The engine checkpoints it, and between calls moves it to disk
     /// when memory is short. Slots are therefore valid only within one call.
     fn state(&mut self) -> Vec<&mut dyn Cache> {
         Vec::new()
@@ -100,6 +105,12 @@ impl Context<'_> {
     /// The last watermark that was forwarded before the restored checkpoint.
     pub fn restored_output_watermark(&self) -> Timestamp {
         self.restored.iter().map(|state| state.output_watermark).max().unwrap_or(NO_WATERMARK)
+    }
+
+    /// What [`Operator::replica`] gave in this subtask or, after scaling up, in another.
+    pub fn restored_replica(&self) -> Option<&[u8]> {
+        let state = self.restored.get(self.subtask.checked_rem(self.restored.len())?)?;
+        Some(&state.replica[..]).filter(|replica| !replica.is_empty())
     }
 
     /// Where to count late rows. A stateful node's count is checkpointed.

@@ -28,6 +28,7 @@ use crate::launch::Embedded;
 use crate::settings::Settings;
 use crate::sink::{Attempt, Prepared, Sink, SinkWriter};
 use crate::source::{Read, Source, SplitReader};
+use crate::time::Timestamp;
 use crate::{Error, IoContext, Result, progress};
 
 /// One run of the job, which starts from the checkpoint that the one before ended with.
@@ -36,17 +37,23 @@ pub struct Stage {
     parallelism: usize,
     batches: usize,
     spills: bool,
+    clock: Option<Timestamp>,
 }
 
 impl Stage {
     /// Runs to the end of the input.
     pub fn new(parallelism: usize) -> Self {
-        Self { parallelism, batches: usize::MAX, spills: false }
+        Self { parallelism, batches: usize::MAX, spills: false, clock: None }
     }
 
     /// Stops, after a checkpoint, when every split has given its first `batches` batches.
     pub fn until(self, batches: usize) -> Self {
         Self { batches, ..self }
+    }
+
+    /// Has the job's wall clock stand at `time`.
+    pub fn at(self, time: Timestamp) -> Self {
+        Self { clock: Some(time), ..self }
     }
 
     /// Leaves no memory for state, so that it goes to disk after every call. This is slow.
@@ -80,6 +87,8 @@ impl Committed {
 pub struct Harness {
     cue: Arc<Cue>,
     split_lengths: Vec<usize>,
+    checkpoints: Option<tempfile::TempDir>,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
 #[derive(Default)]
@@ -98,21 +107,32 @@ impl Harness {
         })
     }
 
+    /// Forgets the sources made so far, so that longer versions of them can be made.
+    pub fn forget_sources(&mut self) {
+        self.split_lengths.clear();
+    }
+
     /// Runs the graph that `build` makes once for each stage, and collects the outlet it returns.
+    /// Another call goes on from where this one stopped.
     pub fn run(
-        self,
+        &mut self,
         stages: &[Stage],
         build: impl Fn(&mut Graph) -> Result<Outlet>,
     ) -> Result<Committed> {
-        let folder = tempfile::tempdir().or_cannot("create a folder in", std::env::temp_dir())?;
+        let folder = match &self.checkpoints {
+            Some(folder) => folder,
+            None => self
+                .checkpoints
+                .insert(tempfile::tempdir().or_cannot("create a folder in", std::env::temp_dir())?),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.or_cannot("start a job in", folder.path())?;
-        let ledger = Arc::new(Mutex::new(Ledger::default()));
         let mut committed = Committed { stages: Vec::new(), progress: Progress::default() };
         for stage in stages {
             let mut graph = Graph::new("test", stage.settings(folder.path()));
             let output = build(&mut graph)?;
-            graph.sink("collected", output.forward(), Arc::new(Collector(ledger.clone())));
+            graph.sink("collected", output.forward(), Arc::new(Collector(self.ledger.clone())));
+            graph.stopped_clock = stage.clock;
             self.cue.allowed.store(stage.batches, SeqCst);
             let batches: usize = self.split_lengths.iter().map(|&len| len.min(stage.batches)).sum();
             let (embedded, mut checkpoints) = (Embedded::default(), 0);
@@ -126,7 +146,7 @@ impl Harness {
                 }
             }))?;
             committed.progress = finished.progress;
-            committed.stages.push(std::mem::take(&mut ledger.lock().committed));
+            committed.stages.push(std::mem::take(&mut self.ledger.lock().committed));
         }
         Ok(committed)
     }

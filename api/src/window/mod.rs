@@ -1,21 +1,26 @@
 //! Windows over a keyed stream.
 
+mod columns;
+mod emit;
+mod fold;
 mod function;
 mod kinds;
 #[cfg(test)]
 mod tests;
 
-use std::rc::Rc;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use emit::{Emit, EmittingWindows};
 pub use kinds::{Hopping, Sessions, Tumbling, WholeInput, Windows};
 use millrace_runtime::time::{Calendar, Timestamp};
 use millrace_runtime::window::{self, LATE_PORT, WindowSpec};
 use serde::{Deserialize, Serialize};
 
-use self::function::{Aggregating, Fold, Reducing, TypedFunction};
-use crate::error::EngineResult;
-use crate::{Aggregate, KeyedStream, SideOutput, Stored, Stream};
+use self::columns::{Buffers, Column, Folds};
+use self::fold::{Aggregating, Fold, Reducing};
+use self::function::TypedFunction;
+use crate::{Aggregate, Data, Either, KeyedStream, SideOutput, Stored, Stream};
 
 /// The result of one key in one window. Its event time is the window's last millisecond.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,6 +35,13 @@ pub struct Windowed<K, V> {
     pub value: V,
 }
 
+impl<K, V> Windowed<K, V> {
+    /// The same key and window with another value.
+    pub fn map<U>(self, map: impl FnOnce(V) -> U) -> Windowed<K, U> {
+        Windowed { key: self.key, start: self.start, end: self.end, value: map(self.value) }
+    }
+}
+
 /// A keyed stream that is cut into windows. Each gives one result, when the watermark reaches its
 /// last millisecond or the input ends.
 #[must_use = "windows do nothing until they are aggregated or reduced"]
@@ -37,13 +49,22 @@ pub struct Windowed<K, V> {
 pub struct WindowedStream<K, T> {
     keyed: KeyedStream<K, T>,
     windows: Windows,
-    late_rows: Option<Rc<()>>,
+    late_rows: Option<SideOutput<T>>,
+    /// Results come before a window closes, so one that never closes is of use too.
+    fires_early: bool,
+}
+
+impl<T: Stored> Stream<T> {
+    /// Cuts all rows into windows, under the one key `()`.
+    pub fn window_all(self, windows: impl Into<Windows>) -> WindowedStream<(), T> {
+        self.key_by(|_| ()).window(windows)
+    }
 }
 
 impl<K: Stored, T: Stored> KeyedStream<K, T> {
     /// Cuts each key's rows into windows.
     pub fn window(self, windows: impl Into<Windows>) -> WindowedStream<K, T> {
-        WindowedStream { keyed: self, windows: windows.into(), late_rows: None }
+        WindowedStream { keyed: self, windows: windows.into(), late_rows: None, fires_early: false }
     }
 }
 
@@ -51,7 +72,7 @@ impl<K: Stored, T: Stored> WindowedStream<K, T> {
     /// Sends each row that missed any of its windows to `side`; read it with
     /// [`Stream::side_output`] on the results. Late rows are counted either way.
     pub fn late_rows_to(self, side: &SideOutput<T>) -> Self {
-        Self { late_rows: Some(side.identity.clone()), ..self }
+        Self { late_rows: Some(side.clone()), ..self }
     }
 
     /// Aggregates each window. The open windows are restored by `name`.
@@ -60,7 +81,7 @@ impl<K: Stored, T: Stored> WindowedStream<K, T> {
         name: &str,
         aggregate: A,
     ) -> Stream<Windowed<K, A::Output>> {
-        self.fold(name, Aggregating(aggregate))
+        self.fold(name, Aggregating(aggregate), false)
     }
 
     /// Folds each window's rows in the order in which they arrive; sessions that grow together are
@@ -70,46 +91,116 @@ impl<K: Stored, T: Stored> WindowedStream<K, T> {
         name: &str,
         reduce: impl Fn(T, T) -> T + Send + Sync + 'static,
     ) -> Stream<Windowed<K, T>> {
-        self.fold(name, Reducing(reduce))
+        self.fold(name, Reducing(reduce), false)
     }
 
-    fn fold<F: Fold<T>>(mut self, name: &str, fold: F) -> Stream<Windowed<K, F::Output>> {
+    /// Gives `apply` all the rows of each window, in no particular order, and emits what it returns.
+    /// The rows of one key in one window must fit in memory.
+    pub fn apply<I: IntoIterator<Item: Data>>(
+        self,
+        name: &str,
+        apply: impl Fn(Windowed<K, Vec<T>>) -> I + Send + Sync + 'static,
+    ) -> Stream<I::Item> {
+        let layout = format!("rows {}", self.keyed.stream.job.shape_of::<T>());
+        let windows: Stream<Windowed<K, Vec<T>>> =
+            self.add(name, &layout, Box::new(Buffers::<T>::default), false);
+        windows.keeping_sides(|windows| windows.flat_map(apply))
+    }
+
+    /// `U` is the result's type, which depends on `emits_changes`.
+    fn fold<F: Fold<T>, U>(self, name: &str, fold: F, emits_changes: bool) -> Stream<U> {
+        let layout =
+            format!("{} {}", fold.kind(), self.keyed.stream.job.shape_of::<F::Accumulator>());
+        let fold = Arc::new(fold);
+        self.add(name, &layout, Box::new(move || Folds::new(fold.clone())), emits_changes)
+    }
+
+    fn add<C: Column<T>, U>(
+        mut self,
+        name: &str,
+        layout: &str,
+        empty_column: Box<dyn Fn() -> C + Send + Sync>,
+        emits_changes: bool,
+    ) -> Stream<U> {
+        let cut = self.prepare(name);
+        let KeyedStream { stream, keys_of, key_shape, .. } = self.keyed;
+        let added = cut.and_then(|(windows, calendar)| {
+            let spec = WindowSpec {
+                name: name.to_owned(),
+                layout: format!("{layout} by {key_shape}"),
+                windows,
+                calendar,
+                keeps_late_rows: self.late_rows.is_some(),
+                function: TypedFunction::<K, T, C> {
+                    keys_of,
+                    empty_column,
+                    calendar,
+                    emits_changes,
+                    key: PhantomData,
+                },
+            };
+            stream
+                .job
+                .check(stream.job.graph(|graph| window::add_windows(graph, stream.outlet, spec)))
+        });
+        let mut results = stream.then(added.unwrap_or(stream.outlet));
+        results
+            .sides
+            .extend(self.late_rows.map(|side| (side.identity, results.outlet.side(LATE_PORT))));
+        results
+    }
+
+    /// Sees to it that the rows have the time that the windows need.
+    fn prepare(&mut self, name: &str) -> Option<(window::Windows, Calendar)> {
+        let stream = &mut self.keyed.stream;
         if self.windows.uses_clock {
-            self.keyed.stream = self.keyed.stream.ingestion_time(&format!("{name} (clock)"));
+            *stream = stream.clone().ingestion_time(&format!("{name} (clock)"));
         }
-        let stream = self.keyed.stream.clone();
-        if self.windows.is_whole_input() && !stream.is_bounded {
-            stream.job.refuse(format!(
-                "`{name}` waits for the end of a stream that has none. Use windows of time"
-            ));
-        } else if !self.windows.is_whole_input() && !stream.has_time {
+        if !self.windows.is_whole_input() && !stream.has_time {
             stream.job.refuse(format!(
                 "the windows of `{name}` need a time. Call `event_time` or `ingestion_time` on the \
                  stream, or `in_processing_time` on the windows"
             ));
+        } else if self.windows.is_whole_input() && !stream.is_bounded && !self.fires_early {
+            stream.job.refuse(format!(
+                "`{name}` waits for the end of a stream that has none. Use windows of time"
+            ));
         }
-        let added = self.spec(name, fold).and_then(|spec| {
-            stream.job.graph(|graph| window::add_windows(graph, stream.outlet, spec))
-        });
-        let mut results = stream.then(stream.job.check(added).unwrap_or(stream.outlet));
-        results.sides.extend(self.late_rows.map(|side| (side, LATE_PORT)));
-        results
+        let calendar = self.windows.zone.as_deref().map_or(Ok(Calendar::UTC), Calendar::named);
+        stream.job.check(self.windows.cut()).zip(stream.job.check(calendar))
+    }
+}
+
+impl<K: Stored, A: Stored, B: Stored> WindowedStream<K, Either<A, B>> {
+    /// Like [`Self::apply`], with the rows of two connected streams apart. Either may have none.
+    pub fn co_group<I: IntoIterator<Item: Data>>(
+        self,
+        name: &str,
+        apply: impl Fn(Windowed<K, (Vec<A>, Vec<B>)>) -> I + Send + Sync + 'static,
+    ) -> Stream<I::Item> {
+        self.apply(name, move |window| {
+            apply(window.map(|rows| {
+                let (mut lefts, mut rights) = (Vec::new(), Vec::new());
+                rows.into_iter().for_each(|row| match row {
+                    Either::Left(row) => lefts.push(row),
+                    Either::Right(row) => rights.push(row),
+                });
+                (lefts, rights)
+            }))
+        })
     }
 
-    fn spec<F: Fold<T>>(
-        &self,
+    /// Emits what `join` makes of each pair of rows that share a key and a window.
+    pub fn join<U: Data>(
+        self,
         name: &str,
-        fold: F,
-    ) -> EngineResult<WindowSpec<TypedFunction<K, T, F>>> {
-        let accumulator = self.keyed.stream.job.shape_of::<F::Accumulator>();
-        let calendar = self.windows.zone.as_deref().map_or(Ok(Calendar::UTC), Calendar::named)?;
-        Ok(WindowSpec {
-            name: name.to_owned(),
-            layout: format!("{} {accumulator} by {}", fold.kind(), self.keyed.key_shape),
-            windows: self.windows.cut()?,
-            calendar,
-            keeps_late_rows: self.late_rows.is_some(),
-            function: TypedFunction::new(self.keyed.keys_of.clone(), Arc::new(fold), calendar),
+        join: impl Fn(&A, &B) -> U + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let join = Arc::new(join);
+        self.co_group(name, move |Windowed { value: (lefts, rights), .. }| {
+            let (join, width) = (join.clone(), rights.len());
+            (0..lefts.len() * width)
+                .map(move |pair| join(&lefts[pair / width], &rights[pair % width]))
         })
     }
 }

@@ -19,6 +19,7 @@ mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time_bags;
 mod timers;
 mod writer;
 
@@ -34,6 +35,7 @@ pub use scan::{Entries, Scan};
 pub use scopes::Scopes;
 pub use store::Store;
 pub use table::Table;
+pub use time_bags::TimeBags;
 pub use timers::Timers;
 
 use crate::Result;

@@ -83,6 +83,32 @@ impl<V: Values> Table<V> {
         Ok(slots.into_iter().map(|slot| filled(self, slot)).collect())
     }
 
+    /// [`Self::locate`] for one key.
+    #[inline]
+    pub fn locate_one(&mut self, key: Key<'_>) -> Result<Slot> {
+        let slot = self.index.insert(key);
+        self.grow();
+        self.touch(slot);
+        self.load(&[slot]).map(|()| slot)
+    }
+
+    /// [`Self::find`] for one key.
+    #[inline]
+    pub fn find_one(&mut self, key: Key<'_>) -> Result<Option<Slot>> {
+        match self.index.get(key) {
+            Some(slot) if self.flags[slot as usize] & LOADED != 0 => {
+                Ok(Some(slot).filter(|&slot| !self.values.is_vacant(slot)))
+            }
+            None if self.is_resident => Ok(None),
+            _ => Ok(self.find(std::iter::once(key))?.pop().flatten()),
+        }
+    }
+
+    /// Reads `keys` from the disk together, ahead of using them one by one.
+    pub fn prefetch(&mut self, keys: &Keys) -> Result<()> {
+        if self.is_resident { Ok(()) } else { self.find(keys.iter()).map(drop) }
+    }
+
     /// Marks a slot as changed.
     #[inline]
     pub fn touch(&mut self, slot: Slot) {
@@ -119,14 +145,21 @@ impl<V: Values> Table<V> {
 
     fn insert<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Vec<Slot> {
         let slots = keys.map(|key| self.index.insert(key)).collect();
-        let len = self.index.keys().len();
-        self.values.grow(len);
-        self.flags.resize(len, if self.is_resident { LOADED } else { STORED });
+        self.grow();
         slots
     }
 
+    #[inline]
+    fn grow(&mut self) {
+        let len = self.index.keys().len();
+        if len > self.flags.len() {
+            self.values.grow(len);
+            self.flags.resize(len, if self.is_resident { LOADED } else { STORED });
+        }
+    }
+
     fn load(&mut self, slots: &[Slot]) -> Result<()> {
-        if self.is_resident {
+        if self.is_resident || slots.iter().all(|&slot| self.flags[slot as usize] & LOADED != 0) {
             return Ok(());
         }
         let mut missing = slots.to_vec();

@@ -55,6 +55,7 @@ pub(crate) struct SlotPlan {
 impl SlotPlan {
     /// Blocks until `stop`, or until a task fails, which it reports.
     pub fn run(self, stop: CancellationToken) {
+        crate::time::stop_clock(self.graph.stopped_clock);
         let (reporter, folder) = (self.reporter.clone(), self.folder.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
         let outcome = runtime.or_cannot("start the slot for", folder).and_then(|runtime| {

@@ -190,6 +190,7 @@ impl Inner {
         snapshot.state.output_watermark = self.output_watermark;
         match &mut self.body {
             Body::Operator(operator) => {
+                snapshot.state.replica = operator.replica()?;
                 self.store.write_back(&mut operator.state())?;
                 snapshot.folder = self.store.checkpoint(snapshot.checkpoint)?;
             }

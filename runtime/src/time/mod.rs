@@ -4,6 +4,8 @@ mod calendar;
 mod processing;
 mod split_clock;
 
+use std::cell::Cell;
+
 pub use calendar::Calendar;
 pub use processing::ClockStamper;
 pub use split_clock::SplitClock;
@@ -18,9 +20,18 @@ pub const NO_WATERMARK: Timestamp = Timestamp::MIN;
 /// edge, since being finished is a state of its own.
 pub const END_OF_TIME: Timestamp = Timestamp::MAX;
 
+thread_local! {
+    static STOPPED_CLOCK: Cell<Option<Timestamp>> = const { Cell::new(None) };
+}
+
 /// The wall clock.
 pub fn now() -> Timestamp {
-    chrono::Utc::now().timestamp_millis()
+    STOPPED_CLOCK.get().unwrap_or_else(|| chrono::Utc::now().timestamp_millis())
+}
+
+/// Makes this thread's clock stand at `time`, for a job under test.
+pub(crate) fn stop_clock(time: Option<Timestamp>) {
+    STOPPED_CLOCK.set(time);
 }
 
 /// A duration in whole milliseconds, or as many as fit.
