@@ -8,4 +8,5 @@ pub mod lateness;
 pub mod over;
 pub mod queue;
 pub mod rank;
+pub(crate) mod stateless;
 pub mod window;

@@ -1,0 +1,174 @@
+//! From a table's definition to its connector.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use chrono_tz::Tz;
+use millrace_runtime::source::Source;
+use sqlparser::ast::Ident;
+
+use crate::error::{Error, Locate, Result};
+use crate::syntax::names::position;
+use crate::syntax::{ColumnKind, Feature, Options, TableDefinition};
+use crate::tables::{Connector, MetadataColumn, TableError, TableSpec, infer_table};
+use crate::types::{arrow_type, declared_length};
+
+/// A table's rows as its connector reads and writes them.
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub name: String,
+    pub connector: Connector,
+    /// The physical columns, then the metadata columns.
+    pub fields: Vec<FieldRef>,
+    /// How many of `fields` are physical.
+    pub physical: usize,
+    /// Positions in `fields`; empty if the table has no key.
+    pub primary_key: Vec<usize>,
+    spec: TableSpec,
+}
+
+impl Table {
+    /// The table `definition` under the options of a `hint`.
+    pub fn declared(definition: &TableDefinition, hint: &Options, zone: Tz) -> Result<Self> {
+        let mut spec = TableSpec {
+            name: definition.name.value.clone(),
+            options: BTreeMap::new(),
+            physical: Arc::new(Schema::empty()),
+            metadata: Vec::new(),
+            lengths: Vec::new(),
+            partitioned_by: Vec::new(),
+            zone,
+        };
+        let mut physical = Vec::new();
+        for column in &definition.columns {
+            let field = |data_type, nullable| -> Result<Field> {
+                let data_type = arrow_type(data_type, zone).at(column.name.span)?;
+                Ok(Field::new(&column.name.value, data_type, nullable))
+            };
+            match &column.kind {
+                ColumnKind::Physical { data_type, nullable } => {
+                    physical.push(field(data_type, *nullable)?);
+                    spec.lengths.push(declared_length(data_type));
+                }
+                ColumnKind::Metadata { data_type, key, .. } => {
+                    let field = Arc::new(field(data_type, true)?);
+                    spec.metadata.push(MetadataColumn { field, key: key.clone() });
+                }
+                ColumnKind::Computed(_) => {}
+            }
+        }
+        let find = |name| position("physical column", name, physical.iter().map(|it| &**it.name()));
+        let primary_key = definition.primary_key.iter().map(find).collect::<Result<Vec<_>>>()?;
+        for name in &definition.partitioned_by {
+            spec.partitioned_by.push(physical[find(name)?].name().clone());
+        }
+        for &column in &primary_key {
+            physical[column].set_nullable(false);
+        }
+        spec.physical = Arc::new(Schema::new(physical));
+        let options = || definition.options.iter().chain(hint);
+        spec.options = options().map(|(key, value)| (key.value.clone(), value.clone())).collect();
+        Self::new(spec, primary_key).map_err(|error| {
+            let option = options().rfind(|(key, _)| Some(&key.value) == error.option.as_ref());
+            Error::at(option.map_or(definition.name.span, |(key, _)| key.span), error.message)
+        })
+    }
+
+    /// The file or folder of `FROM 'path'`.
+    pub fn inferred(path: &Ident, hint: &Options, zone: Tz) -> Result<Self> {
+        let source = infer_table(&path.value, zone).and_then(|mut spec| {
+            spec.options.extend(hint.iter().map(|(key, value)| (key.value.clone(), value.clone())));
+            Self::new(spec, Vec::new())
+        });
+        source.map_err(|error| Error::at(path.span, error.message))
+    }
+
+    /// The connector's name.
+    pub fn kind(&self) -> &str {
+        self.spec.options.get("connector").map_or("", String::as_str)
+    }
+
+    /// Whether the format finds a row's fields by name, so that some can be left out.
+    pub fn names_fields(&self) -> bool {
+        self.spec.options.get("format").is_some_and(|format| format.ends_with("json"))
+    }
+
+    /// Reads the `columns`, each as the type beside it, which may lack some of a row's fields.
+    pub fn reader<'a>(
+        &self,
+        columns: &[usize],
+        types: impl Iterator<Item = &'a DataType>,
+    ) -> Result<Arc<dyn Source>> {
+        let mut physical: Vec<Field> =
+            self.spec.physical.fields().iter().map(|it| it.as_ref().clone()).collect();
+        for (column, data_type) in columns.iter().zip(types) {
+            if let Some(field) = physical.get_mut(*column) {
+                field.set_data_type(data_type.clone());
+            }
+        }
+        let spec = TableSpec { physical: Arc::new(Schema::new(physical)), ..self.spec.clone() };
+        Ok(Connector::new(spec)?.source(columns)?)
+    }
+
+    fn new(spec: TableSpec, primary_key: Vec<usize>) -> Result<Self, TableError> {
+        let metadata = spec.metadata.iter().map(|column| &column.field);
+        Ok(Self {
+            name: spec.name.clone(),
+            fields: spec.physical.fields().iter().chain(metadata).cloned().collect(),
+            physical: spec.physical.fields().len(),
+            primary_key,
+            connector: Connector::new(spec.clone())?,
+            spec,
+        })
+    }
+}
+
+/// Within one job, a name and its options settle everything else.
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.spec.options) == (&other.name, &other.spec.options)
+    }
+}
+
+impl Eq for Table {}
+
+impl Hash for Table {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl TableDefinition {
+    /// Each option with the last value given for it.
+    pub fn effective_options(&self) -> BTreeMap<&str, &str> {
+        self.options.iter().map(|(key, value)| (key.value.as_str(), value.as_str())).collect()
+    }
+
+    /// Takes over from `parent` whatever `LIKE` does not exclude and this table does not say itself.
+    pub fn inherit(&mut self, parent: &Self, excluded: &[Feature]) {
+        let takes = |feature| !excluded.contains(&feature);
+        let own = std::mem::take(&mut self.columns);
+        let inherited = parent.columns.iter().filter(|column| match column.kind {
+            ColumnKind::Physical { .. } => true,
+            _ if own.iter().any(|own| own.name.value == column.name.value) => false,
+            ColumnKind::Metadata { .. } => takes(Feature::Metadata),
+            ColumnKind::Computed(_) => takes(Feature::Generated),
+        });
+        self.columns = inherited.cloned().collect();
+        self.columns.extend(own);
+        if takes(Feature::Options) {
+            self.options.splice(0..0, parent.options.iter().cloned());
+        }
+        if takes(Feature::Watermarks) && self.watermark.is_none() {
+            self.watermark = parent.watermark.clone();
+        }
+        if takes(Feature::Constraints) && self.primary_key.is_empty() {
+            self.primary_key = parent.primary_key.clone();
+        }
+        if takes(Feature::Partitions) && self.partitioned_by.is_empty() {
+            self.partitioned_by = parent.partitioned_by.clone();
+        }
+    }
+}

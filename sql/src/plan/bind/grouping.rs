@@ -1,0 +1,342 @@
+//! `GROUP BY`, grouping sets and aggregate calls.
+
+use std::sync::Arc;
+
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchemaRef, ScalarValue};
+use datafusion_expr::utils::find_aggregate_exprs;
+use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Ident, Select, SelectItem, Spanned};
+
+use super::expression::Context;
+use super::group_window::GroupWindow;
+use super::query::ordinal;
+use super::scope::Named;
+use super::select::Output;
+use super::{Binder, Relation, all_columns, column, written_name};
+use crate::error::{Error, Locate, Result};
+use crate::expr::cast;
+use crate::plan::extension::{Step, Streaming};
+use crate::plan::stream::UNNAMED;
+
+/// As many as a `CUBE` of twelve keys has.
+const MAX_SETS: usize = 4096;
+
+/// A bound `GROUP BY`.
+pub(super) struct Grouping {
+    pub keys: Vec<Expr>,
+    /// Each grouping set, as positions in `keys`.
+    pub sets: Vec<Vec<usize>>,
+    pub window: Option<GroupWindow>,
+}
+
+impl Grouping {
+    pub fn by(keys: Vec<Expr>) -> Self {
+        Self { sets: vec![(0..keys.len()).collect()], keys, window: None }
+    }
+
+    /// The columns that the select list can see: those of `input`, and the window's.
+    pub fn schema(&self, input: &Relation) -> Result<DFSchemaRef> {
+        let schema = input.plan.schema();
+        let Some(window) = &self.window else { return Ok(schema.clone()) };
+        Ok(Arc::new(schema.join(&window.columns)?))
+    }
+
+    pub fn applies(&self, select: &Select, outputs: &[Output]) -> Result<bool> {
+        let listed =
+            !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+        let aggregates = !find_aggregate_exprs(outputs.iter().map(|it| &it.value)).is_empty();
+        Ok(listed || aggregates || select.having.is_some())
+    }
+
+    fn key_index(&mut self, key: Expr) -> usize {
+        self.keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+            self.keys.push(key);
+            self.keys.len() - 1
+        })
+    }
+}
+
+impl Binder<'_> {
+    /// Binds `GROUP BY`. A group window adds its names to `input`'s scope.
+    pub(super) fn grouping(
+        &mut self,
+        select: &Select,
+        aliases: &[(&Ident, &ast::Expr)],
+        input: &mut Relation,
+    ) -> Result<Grouping> {
+        let GroupByExpr::Expressions(items, modifiers) = &select.group_by else {
+            return Err(Error::unsupported(select.select_token.0.span, "GROUP BY ALL"));
+        };
+        let context = Context { aliases, ..Context::of(input) };
+        let mut grouping = Grouping::by(Vec::new());
+        for item in &with_modifier(items, modifiers)? {
+            let item = selected(item, select)?;
+            if let Some(window) = self.group_window(item, select, context).at_node(item)? {
+                if grouping.window.replace(window).is_some() {
+                    return Err(Error::at(item.span(), "GROUP BY can hold only one window"));
+                }
+                continue;
+            }
+            let mut choices = Vec::new();
+            for set in sets_of(item)? {
+                let mut choice = Vec::new();
+                for key in set {
+                    choice.push(grouping.key_index(self.row_expr("GROUP BY", key, context)?));
+                }
+                choices.push(choice);
+            }
+            if grouping.sets.len() * choices.len() > MAX_SETS {
+                return Err(too_many_sets(item));
+            }
+            let sets = grouping.sets.iter();
+            grouping.sets =
+                sets.flat_map(|set| choices.iter().map(|it| [&set[..], it].concat())).collect();
+        }
+        input.scope.columns.extend(grouping.window.iter().flat_map(|window| window.names.clone()));
+        Ok(grouping)
+    }
+
+    /// Groups `input`, and rewrites `outputs` to read the result.
+    pub(super) fn aggregate(
+        &mut self,
+        input: LogicalPlan,
+        grouping: &Grouping,
+        outputs: &mut [Output],
+    ) -> Result<LogicalPlan> {
+        let (indicators, calls): (Vec<Expr>, Vec<Expr>) =
+            find_aggregate_exprs(outputs.iter().map(|output| &output.value)).into_iter().partition(
+                |call| matches!(call, Expr::AggregateFunction(it) if it.func.name() == "grouping"),
+            );
+
+        // Every key and argument becomes a column first, so that grouping sets can blank a key
+        // while an argument that reads the same column keeps its value.
+        let mut operands: Vec<Expr> = Vec::new();
+        for call in &calls {
+            operands.extend(
+                operands_of(call)?.into_iter().filter(|it| !matches!(it, Expr::Literal(..))),
+            );
+        }
+        operands.extend(grouping.window.iter().map(|window| window.clock.clone()));
+        let mut distinct_operands = Vec::new();
+        for operand in operands {
+            if !distinct_operands.contains(&operand) {
+                distinct_operands.push(operand);
+            }
+        }
+        let computed = grouping.keys.iter().chain(&distinct_operands);
+        let mut plan = self
+            .project(input, computed.map(|it| Named::shown(UNNAMED, it.clone())).collect())?
+            .plan;
+        let mut set_column = None;
+        if grouping.sets.len() > 1 {
+            plan = self.expand(plan, grouping, &indicators)?;
+            set_column = Some(grouping.keys.len() + distinct_operands.len());
+        }
+        let mut keys = all_columns(&plan);
+        let set_keys = set_column.map(|start| keys.split_off(start)).unwrap_or_default();
+        let operands: Vec<(Expr, Expr)> =
+            distinct_operands.into_iter().zip(keys.split_off(grouping.keys.len())).collect();
+
+        let mut results: Vec<(Expr, Expr)> =
+            grouping.keys.iter().cloned().zip(keys.clone()).collect();
+        for (index, indicator) in indicators.iter().enumerate() {
+            let constant = lit(indicator_value(indicator, grouping, &grouping.sets[0])?);
+            results.push((indicator.clone(), set_keys.get(index).cloned().unwrap_or(constant)));
+        }
+        keys.extend(set_keys);
+        if let Some(window) = &grouping.window {
+            plan = window.assign(plan, replace(window.clock.clone(), &operands)?)?;
+            keys.extend(window.columns.columns().into_iter().map(Expr::Column));
+            results.extend(window.meanings.iter().cloned());
+        }
+        let on_columns = calls.iter().map(|call| {
+            Ok(call
+                .clone()
+                .map_children(|it| {
+                    Ok(Transformed::yes(
+                        operands
+                            .iter()
+                            .find(|(from, _)| *from == it)
+                            .map_or(it, |(_, to)| to.clone()),
+                    ))
+                })?
+                .data)
+        });
+        let (plan, values) = self.group(plan, keys, on_columns.collect::<Result<_>>()?)?;
+        results.extend(calls.into_iter().zip(values));
+        for output in outputs {
+            output.value = replace(std::mem::take(&mut output.value), &results)?;
+            let mut columns = output.value.column_refs().into_iter();
+            if let Some(loose) = columns.find(|column| !plan.schema().has_column(column)) {
+                let name = written_name(&loose.name);
+                let message =
+                    format!("`{name}` must be in GROUP BY or inside an aggregate function");
+                return Err(Error::at(output.span, message));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Groups by the columns `keys`, and returns the column of each call's result.
+    pub(super) fn group(
+        &mut self,
+        input: LogicalPlan,
+        keys: Vec<Expr>,
+        mut calls: Vec<Expr>,
+    ) -> Result<(LogicalPlan, Vec<Expr>)> {
+        let is_global = keys.is_empty();
+        if is_global && calls.is_empty() {
+            calls.push(self.call("count", vec![lit(1_i64)], input.schema())?);
+        }
+        let names: Vec<String> = calls.iter().map(|_| self.unique_name(UNNAMED)).collect();
+        let calls = calls.into_iter().zip(&names).map(|(call, name)| call.alias(name)).collect();
+        let mut plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, calls)?);
+        if is_global && plan.all_out_ref_exprs().is_empty() {
+            // Keeps the optimiser from moving a constant filter below, which would not remove the row.
+            plan = LogicalPlanBuilder::from(plan).limit(0, Some(1))?.build()?;
+        }
+        Ok((plan, names.iter().map(|name| column(name)).collect()))
+    }
+
+    /// A copy of each row for every grouping set, followed by the `indicators` and the set's number.
+    fn expand(
+        &mut self,
+        input: LogicalPlan,
+        grouping: &Grouping,
+        indicators: &[Expr],
+    ) -> Result<LogicalPlan> {
+        let columns = all_columns(&input);
+        let mut exprs = Vec::new();
+        for (number, set) in grouping.sets.iter().enumerate() {
+            for (index, column) in columns.iter().enumerate() {
+                let blank = index < grouping.keys.len() && !set.contains(&index);
+                let null = cast(
+                    lit(ScalarValue::Null),
+                    &column.get_type(input.schema())?,
+                    input.schema(),
+                )?;
+                exprs.push(if blank { null } else { column.clone() });
+            }
+            for indicator in indicators {
+                exprs.push(lit(indicator_value(indicator, grouping, set)?));
+            }
+            exprs.push(lit(number as i64));
+        }
+        let fields = input.schema().fields().iter();
+        let copied = fields.map(|field| (written_name(field.name()), field.data_type().clone()));
+        let numbers = std::iter::repeat_n(
+            ("grouping", arrow::datatypes::DataType::Int64),
+            indicators.len() + 1,
+        );
+        let schema = Arc::new(self.new_columns(copied.chain(numbers))?.0);
+        Ok(Streaming { step: Step::Expand, inputs: vec![input], exprs, schema, position: None }
+            .into_plan())
+    }
+}
+
+/// Replaces the largest parts of `expr` that are the first of one of the `pairs`.
+pub(super) fn replace(expr: Expr, pairs: &[(Expr, Expr)]) -> Result<Expr> {
+    let replaced = expr.transform_down(|part| {
+        let pair =
+            pairs.iter().find(|(from, _)| *from == part && !matches!(from, Expr::Literal(..)));
+        Ok(match pair {
+            Some((_, to)) => Transformed::new(to.clone(), true, TreeNodeRecursion::Jump),
+            None => Transformed::no(part),
+        })
+    });
+    Ok(replaced?.data)
+}
+
+/// The arguments and filter of an aggregate call.
+fn operands_of(call: &Expr) -> Result<Vec<Expr>> {
+    let Expr::AggregateFunction(call) = call else { return Ok(Vec::new()) };
+    let name = call.func.name().to_uppercase();
+    if !call.params.order_by.is_empty() {
+        return Err(Error::new(format!("ORDER BY inside {name} is not supported")));
+    }
+    let operands: Vec<Expr> =
+        call.params.args.iter().chain(call.params.filter.as_deref()).cloned().collect();
+    for operand in &operands {
+        if operand
+            .exists(|it| Ok(matches!(it, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))?
+        {
+            return Err(Error::new(format!(
+                "{name} cannot hold an aggregate or OVER; use a subquery"
+            )));
+        }
+    }
+    Ok(operands)
+}
+
+/// `GROUPING(a, b)` in `set`: a bit for each argument, set if that key is blank.
+fn indicator_value(indicator: &Expr, grouping: &Grouping, set: &[usize]) -> Result<i64> {
+    operands_of(indicator)?.iter().try_fold(0_i64, |bits, argument| {
+        let key = grouping.keys.iter().position(|key| key == argument);
+        let key = key.ok_or_else(|| Error::new("GROUPING takes only keys of the GROUP BY"))?;
+        Ok(bits << 1 | i64::from(!set.contains(&key)))
+    })
+}
+
+/// Spark's `a, b WITH ROLLUP` as `ROLLUP (a, b)`.
+fn with_modifier(items: &[ast::Expr], modifiers: &[GroupByWithModifier]) -> Result<Vec<ast::Expr>> {
+    let each_alone = || items.iter().map(|item| vec![item.clone()]).collect();
+    Ok(match modifiers {
+        [] => items.to_vec(),
+        [GroupByWithModifier::Rollup] => vec![ast::Expr::Rollup(each_alone())],
+        [GroupByWithModifier::Cube] => vec![ast::Expr::Cube(each_alone())],
+        [GroupByWithModifier::GroupingSets(sets)] => vec![sets.clone()],
+        [other, ..] => return Err(Error::new(format!("GROUP BY … {other} is not supported"))),
+    })
+}
+
+/// The select list's expression if `item` is its position, or else `item`.
+fn selected<'a>(item: &'a ast::Expr, select: &'a Select) -> Result<&'a ast::Expr> {
+    let Some(index) = ordinal(item, select.projection.len())? else { return Ok(item) };
+    let plain = |item: &'a SelectItem| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    };
+    let exprs: Option<Vec<_>> = select.projection[..=index].iter().map(plain).collect();
+    exprs
+        .map(|exprs| exprs[index])
+        .ok_or_else(|| Error::unsupported(item.span(), "a position after *"))
+}
+
+/// The grouping sets that one item of `GROUP BY` stands for.
+fn sets_of(item: &ast::Expr) -> Result<Vec<Vec<&ast::Expr>>> {
+    Ok(match item {
+        ast::Expr::GroupingSets(sets) => {
+            let mut all = Vec::new();
+            for set in sets {
+                match &set[..] {
+                    [nested @ (ast::Expr::Rollup(_) | ast::Expr::Cube(_))] => {
+                        all.extend(sets_of(nested)?)
+                    }
+                    keys => all.push(keys.iter().collect()),
+                }
+            }
+            all
+        }
+        ast::Expr::Rollup(parts) => (0..=parts.len())
+            .rev()
+            .map(|length| parts[..length].iter().flatten().collect())
+            .collect(),
+        ast::Expr::Cube(parts) if parts.len() > MAX_SETS.ilog2() as usize => {
+            return Err(too_many_sets(item));
+        }
+        ast::Expr::Cube(parts) => {
+            let subset = |omitted: usize| {
+                let kept = parts.iter().enumerate().filter(|(index, _)| omitted >> index & 1 == 0);
+                kept.flat_map(|(_, part)| part).collect()
+            };
+            (0..1 << parts.len()).map(subset).collect()
+        }
+        ast::Expr::Tuple(keys) => vec![keys.iter().collect()],
+        key => vec![vec![key]],
+    })
+}
+
+fn too_many_sets(item: &ast::Expr) -> Error {
+    Error::at(item.span(), format!("more than {MAX_SETS} grouping sets"))
+}

@@ -1,0 +1,191 @@
+//! Adds a streaming plan to the runtime's graph.
+
+mod aggregate;
+mod calc;
+mod join;
+mod names;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::{Column as ColumnName, DFSchema};
+use datafusion_expr::Expr;
+use millrace_runtime::graph::{Graph, Outlet};
+use millrace_runtime::operator::{MapBatches, Operator};
+use millrace_runtime::sink::Sink;
+use millrace_runtime::time::Calendar;
+use millrace_runtime::window::Windows;
+
+use self::names::numbered;
+use super::job::Job;
+use super::stream::exprs::substitute;
+use super::stream::{Column, Node, NodeId, Op, Plan};
+use crate::batch::Changes;
+use crate::error::{Error, Result};
+use crate::expr::{Compiled, compile};
+use crate::ops::stateless::{AssignTime, AssignWindows, HoldTime, Repeat, Unnest, Values};
+
+pub(super) struct Emitter<'a> {
+    job: &'a Job,
+    plan: &'a Plan,
+    graph: Graph,
+    names: HashMap<NodeId, String>,
+    readers: HashMap<NodeId, usize>,
+    outlets: HashMap<NodeId, Outlet>,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        let mut graph = Graph::new(&job.name, job.config.runtime.clone());
+        graph.definition.clone_from(&job.definition);
+        let (names, readers) = (job.operator_names(), job.plan.readers(&job.roots()));
+        Self { job, plan: &job.plan, graph, names, readers, outlets: HashMap::new() }
+    }
+
+    pub fn emit(mut self, display: Option<Arc<dyn Sink>>) -> Result<Graph> {
+        let mut uses = HashMap::new();
+        for output in &self.job.outputs {
+            let (name, sink) = match &output.table {
+                Some(table) => (format!("Insert into {}", table.name), table.connector.sink()?),
+                None => (
+                    "Results".into(),
+                    display.clone().ok_or_else(|| {
+                        Error::new("a bare SELECT has nowhere to go here; INSERT INTO a table")
+                    })?,
+                ),
+            };
+            let rows = self.outlet(output.root)?;
+            let named = self.renamed(&format!("{name} (columns)"), &[rows], output.schema.clone());
+            self.graph.sink(&numbered(name, &mut uses), named.forward(), sink);
+        }
+        Ok(self.graph)
+    }
+
+    fn outlet(&mut self, id: NodeId) -> Result<Outlet> {
+        if let Some(&outlet) = self.outlets.get(&id) {
+            return Ok(outlet);
+        }
+        let outlet = self.add(id)?;
+        self.outlets.insert(id, outlet);
+        Ok(outlet)
+    }
+
+    fn add(&mut self, id: NodeId) -> Result<Outlet> {
+        let node = &self.plan[id];
+        let (name, output) = (self.names[&id].clone(), schema(&node.columns));
+        match &node.op {
+            Op::Scan { table, columns } => {
+                let reader =
+                    table.reader(columns, node.columns.iter().map(|column| &column.data_type))?;
+                Ok(self.graph.source(&name, table.kind(), reader))
+            }
+            Op::Values { rows, .. } => {
+                let rows = rows.iter().map(|row| compile_all(row, &[])).collect::<Result<_>>()?;
+                Ok(self.graph.source(
+                    &name,
+                    "values",
+                    Arc::new(Values { rows: Arc::new(rows), output }),
+                ))
+            }
+            Op::Project(_) | Op::Expand(_) | Op::Filter(_) => self.calc(id),
+            Op::Watermark { time, watermark } => {
+                let (time, watermark) = (*time, compile_one(watermark, &node.columns)?);
+                let input = self.outlet(node.inputs[0])?.forward();
+                Ok(self.graph.stateless(&name, [input], move |context| {
+                    Ok(AssignTime {
+                        time,
+                        watermark: watermark.clone(),
+                        clock: context.split_clock()?,
+                    })
+                }))
+            }
+            Op::HoldTime { .. } => self.chain(id, node.inputs[0], HoldTime),
+            Op::Windows { shape, time, .. } => match shape.windows()? {
+                Windows::Aligned(windows) => {
+                    let calendar = self.calendar(&node.columns[*time].data_type);
+                    self.chain(
+                        id,
+                        node.inputs[0],
+                        AssignWindows { windows, calendar, time: *time, output },
+                    )
+                }
+                windows => self.session_rows(id, windows),
+            },
+            &Op::Unnest { collection, keep_empty } => {
+                self.chain(id, node.inputs[0], Unnest { collection, keep_empty, output })
+            }
+            &Op::Repeat { times } => self.chain(id, node.inputs[0], Repeat { times }),
+            Op::Union => {
+                let inputs = node
+                    .inputs
+                    .iter()
+                    .map(|input| self.outlet(*input))
+                    .collect::<Result<Vec<_>>>()?;
+                Ok(self.renamed(&name, &inputs, output))
+            }
+            Op::Group { .. } | Op::WindowGroup { .. } | Op::Over { .. } | Op::Complete => {
+                self.aggregate(id)
+            }
+            Op::Join(join) => self.join(id, join, (0..node.width()).collect()),
+            Op::Rank(_) | Op::Deduplicate { .. } | Op::Sort { .. } | Op::Materialize { .. } => {
+                self.rank(id)
+            }
+        }
+    }
+
+    /// Runs a copy of `operator`, named for the node `id`, in each subtask of `input`.
+    fn chain<O>(&mut self, id: NodeId, input: NodeId, operator: O) -> Result<Outlet>
+    where
+        O: Operator + Clone + Send + Sync + 'static,
+    {
+        let input = self.outlet(input)?.forward();
+        Ok(self.graph.stateless(&self.names[&id], [input], move |_| Ok(operator.clone())))
+    }
+
+    /// The rows of all `inputs` under the column names of `schema`.
+    fn renamed(&mut self, name: &str, inputs: &[Outlet], schema: SchemaRef) -> Outlet {
+        self.graph.stateless(name, inputs.iter().map(|input| input.forward()), move |_| {
+            let schema = schema.clone();
+            Ok(MapBatches(move |batch: millrace_runtime::batch::Batch| {
+                let changes: Changes = batch.downcast()?;
+                let columns = changes.rows.columns().to_vec();
+                Ok(changes.with_columns(schema.clone(), columns)?.into())
+            }))
+        })
+    }
+
+    /// The node's only input.
+    fn input(&self, id: NodeId) -> &'a Node {
+        &self.plan[self.plan[id].inputs[0]]
+    }
+
+    /// Windows over instants are cut in the job's zone; those over local times need none.
+    fn calendar(&self, time: &DataType) -> Calendar {
+        self.calendar_if(matches!(time, DataType::Timestamp(_, Some(_))))
+    }
+
+    fn calendar_if(&self, zoned: bool) -> Calendar {
+        Calendar::of(if zoned { self.job.config.zone } else { chrono_tz::Tz::UTC })
+    }
+}
+
+/// A repeated name gets a number, so that expressions and messages can tell the columns apart.
+fn schema(columns: &[Column]) -> SchemaRef {
+    let mut uses = HashMap::new();
+    let fields = columns
+        .iter()
+        .map(|it| Field::new(numbered(it.name.clone(), &mut uses), it.data_type.clone(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn compile_all(exprs: &[Expr], columns: &[Column]) -> Result<Vec<Compiled>> {
+    let schema = DFSchema::try_from(schema(columns))?;
+    let named =
+        |column: usize| Expr::Column(ColumnName::new_unqualified(schema.field(column).name()));
+    exprs.iter().map(|expr| Ok(compile(&substitute(expr, named), &schema)?)).collect()
+}
+
+fn compile_one(expr: &Expr, columns: &[Column]) -> Result<Compiled> {
+    Ok(compile_all(std::slice::from_ref(expr), columns)?.remove(0))
+}

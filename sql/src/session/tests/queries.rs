@@ -1,0 +1,171 @@
+use super::*;
+
+#[test]
+fn names_match_exactly_or_else_in_any_case() {
+    assert_rows("SELECT USR, Page.URI FROM Clicks AS C WHERE c.N = 1", "a /x");
+    assert_rows("SELECT x, X FROM (VALUES (1, 2)) t (x, X)", "1 2");
+    let job = Fixture::new().job("SELECT USR, usr, n + 1, page.uri FROM clicks");
+    let names: Vec<_> =
+        job.results().unwrap().schema.fields().iter().map(|it| it.name().clone()).collect();
+    assert_eq!(names, ["usr", "usr0", "EXPR$2", "uri"]);
+}
+
+#[test]
+fn in_and_not_in_follow_the_logic_of_nulls() {
+    assert_rows("SELECT x FROM l WHERE x NOT IN (SELECT x FROM r)", "");
+    assert_rows("SELECT x FROM l WHERE x NOT IN (SELECT x FROM r WHERE x > 0)", "2");
+    assert_rows(
+        "SELECT x FROM l WHERE x NOT IN (SELECT x FROM r WHERE x > 9)",
+        "1 | 1 | 1 | 2 | null",
+    );
+    assert_rows("SELECT DISTINCT x, x IN (SELECT x FROM r) FROM l", "1 true | 2 null | null null");
+    assert_rows(
+        "SELECT DISTINCT x FROM l WHERE x > ALL (SELECT x FROM r WHERE x < 3) OR x IS NULL",
+        "2 | null",
+    );
+    assert_rows(
+        "SELECT n FROM clicks WHERE (usr, n) NOT IN (VALUES ('a', 1), ('b', 4))",
+        "2 | 3 | 5",
+    );
+}
+
+#[test]
+fn subqueries_can_be_correlated() {
+    assert_rows(
+        "SELECT usr, (SELECT COUNT(*) + 1 FROM clicks c WHERE c.usr = u.usr) FROM users u",
+        "a 3 | c 1",
+    );
+    assert_rows(
+        "SELECT n FROM clicks c WHERE n = (SELECT MAX(n) FROM clicks WHERE usr = c.usr)",
+        "3 | 5",
+    );
+    assert_rows(
+        "SELECT n, (SELECT tier FROM users WHERE usr = c.usr) FROM clicks c WHERE n < 3",
+        "1 pro | 2 null",
+    );
+    assert_rows(
+        "SELECT u.usr, n FROM users u LEFT JOIN LATERAL (SELECT n FROM clicks WHERE usr = u.usr ORDER BY n DESC LIMIT 1) ON TRUE",
+        "a 3 | c null",
+    );
+}
+
+#[test]
+fn a_subquery_used_as_a_value_must_give_one_row() {
+    let mut fixture = Fixture::new();
+    let error = run(&fixture.job("SELECT (SELECT x FROM r) FROM users")).unwrap_err();
+    assert!(error.to_string().contains("more than one row"), "{error}");
+}
+
+#[test]
+fn set_operations_count_duplicates_and_match_nulls() {
+    assert_rows("SELECT x FROM l INTERSECT SELECT x FROM r", "1 | null");
+    assert_rows("SELECT x FROM l INTERSECT ALL SELECT x FROM r", "1 | 1 | null");
+    assert_rows("SELECT x FROM l EXCEPT SELECT x FROM r", "2");
+    assert_rows("SELECT x FROM l EXCEPT ALL SELECT x FROM r", "1 | 2");
+    assert_rows(
+        "SELECT x FROM l UNION SELECT 2.5 UNION SELECT x FROM r ORDER BY x DESC LIMIT 2",
+        "2.5 | 3.0",
+    );
+}
+
+#[test]
+fn grouping_sets_blank_keys_but_not_arguments() {
+    assert_rows(
+        "SELECT x, GROUPING(x), SUM(x) FROM r GROUP BY ROLLUP (x)",
+        "1 0 2 | 3 0 3 | null 0 null | null 1 5",
+    );
+    assert_rows("SELECT COUNT(*) FROM l HAVING 1 = 0", "");
+    assert_rows("SELECT COUNT(*) FROM l WHERE 1 = 0", "0");
+    assert_rows("SELECT x + 1 AS y, COUNT(*) AS c FROM l GROUP BY 1 HAVING c > 1", "2 3");
+}
+
+#[test]
+fn using_merges_columns() {
+    assert_rows(
+        "SELECT * FROM users FULL JOIN (SELECT usr, n FROM clicks WHERE n < 3) USING (usr)",
+        "a pro 1 | b null 2 | c free null",
+    );
+    assert_rows(
+        "SELECT tier, n FROM users NATURAL RIGHT JOIN clicks WHERE n < 3",
+        "null 2 | pro 1",
+    );
+}
+
+#[test]
+fn collections_are_unnested() {
+    assert_rows(
+        "SELECT n, tag, i FROM clicks, UNNEST(tags) WITH ORDINALITY t (tag, i)",
+        "1 p 1 | 1 q 2 | 4 p 1",
+    );
+    assert_rows(
+        "SELECT n, t FROM clicks LEFT JOIN UNNEST(tags) t ON TRUE WHERE n IN (2, 3)",
+        "2 null | 3 null",
+    );
+    assert_rows(
+        "SELECT tags, t FROM clicks LATERAL VIEW explode(tags) e AS t WHERE n = 4",
+        "[p] p",
+    );
+    assert_rows("SELECT * FROM UNNEST(MAP['a', 1])", "a 1");
+}
+
+#[test]
+fn columns_turn_into_rows_and_back() {
+    assert_rows(
+        "SELECT * FROM (SELECT usr, n FROM clicks) PIVOT (SUM(n) s, COUNT(*) c FOR usr IN ('a', 'b'))",
+        "4 2 7 2",
+    );
+    assert_rows(
+        "SELECT * FROM (SELECT 1 k, 2 a, CAST(NULL AS INT) b) UNPIVOT (v FOR name IN (a, b))",
+        "1 a 2",
+    );
+}
+
+#[test]
+fn rows_that_a_filter_removes_still_move_the_watermark() {
+    assert_rows(
+        "SELECT window.start, SUM(n) FROM clicks WHERE usr = 'b' GROUP BY window(ts, '10 seconds')",
+        "00:00 2",
+    );
+}
+
+#[test]
+fn no_row_is_late_in_batch_mode_or_without_a_watermark() {
+    let query =
+        "SELECT window.start, SUM(n) FROM clicks WHERE usr = 'b' GROUP BY window(ts, '10 seconds')";
+    assert_rows(&format!("SET 'execution.runtime-mode' = 'batch'; {query}"), "00:00 7");
+    assert_rows(&query.replace("clicks", "'$DIR/clicks.json'"), "00:00 7");
+}
+
+#[test]
+fn sessions_need_no_aggregate() {
+    assert_rows(
+        "SELECT n, window_start, window_end FROM SESSION(DATA => TABLE clicks, GAP => INTERVAL '5' SECOND, TIMECOL => DESCRIPTOR(ts)) WHERE n < 4",
+        "1 00:01 00:09 | 2 00:01 00:09 | 3 00:12 00:17",
+    );
+}
+
+#[test]
+fn kinesis_windows_name_their_bounds() {
+    assert_rows(
+        "SELECT STREAM STEP(ROWTIME BY INTERVAL '30' SECOND), ROWTIME, COUNT(*) FROM clicks GROUP BY STEP(ROWTIME BY INTERVAL '30' SECOND)",
+        "00:00 00:30 3 | 00:30 01:00 1",
+    );
+    assert_rows(
+        "SELECT STREAM ROWTIME, SUM(n) FROM clicks WHERE usr = 'a' WINDOWED BY STAGGER (PARTITION BY usr RANGE INTERVAL '10' SECOND)",
+        "00:11 1 | 00:22 3",
+    );
+}
+
+#[test]
+fn the_output_mode_decides_what_leaves() {
+    let changes = |mode: &str, query: &str| {
+        let mut fixture = Fixture::new();
+        let job = fixture.job(&format!("SET 'table.exec.output-mode' = '{mode}'; {query}"));
+        (job.results().unwrap().retracts, final_rows(&job))
+    };
+    let windows = "SELECT COUNT(*) FROM clicks GROUP BY window(ts, '30 seconds')";
+    assert_eq!(changes("append", "SELECT SUM(n) FROM clicks"), (false, "15".into()));
+    assert_eq!(changes("append", windows), (false, "1 | 3".into()));
+    assert_eq!(changes("update", windows), (true, "1 | 3".into()));
+    assert_eq!(changes("complete", windows), (true, "1 | 3".into()));
+}
