@@ -5,6 +5,8 @@ pub mod complete;
 pub mod group;
 pub mod join;
 pub mod lateness;
+#[cfg(test)]
+mod model;
 pub mod over;
 pub mod queue;
 pub mod rank;
