@@ -25,7 +25,7 @@ pub const KEY: usize = 0;
 pub const VALUE: usize = 1;
 pub const TIME: usize = 2;
 pub const WINDOW_END: usize = 3;
-pub const TEXT: usize = 4;
+/// The last column is the value once more, as text.
 pub const WIDTH: usize = 5;
 
 const LAG: i64 = 4;

@@ -90,6 +90,8 @@ impl InTime {
                 (_, best) => {
                     if let Some((_, replaced)) = best {
                         self.lines.push(replaced, 1, true);
+                        // Its own time is long past, so this says when it stops holding.
+                        self.lines.carry(entry.time);
                     }
                     self.lines.push(row, 1, false);
                     if is_late {

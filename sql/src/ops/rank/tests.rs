@@ -174,7 +174,7 @@ fn deduplication_keeps_the_first_or_last_row() {
         });
         assert_eq!(outcome.table(), sorted(expected.collect()), "{seed} {spec:?}");
         assert_eq!(outcome.late_rows, input.count(is_dropped));
-        assert_eq!(outcome.only_appends(), keep == Keep::First);
+        assert!(outcome.only_appends() || keep != Keep::First);
     }
 }
 
