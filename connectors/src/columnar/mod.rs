@@ -23,6 +23,7 @@ pub use column::parse_value;
 pub use csv::CsvOptions;
 pub use infer::{infer_csv, infer_json};
 pub use json::{JsonEncoder, JsonOptions};
+pub use parse::{boolean as parse_boolean, decimal as parse_unscaled};
 pub use spell::{Cells, Style};
 
 const NOT_UTF8: &str = "the text is not UTF-8; save the file in that encoding";

@@ -3,7 +3,8 @@
 mod number;
 mod time;
 
-pub(super) use number::{boolean, decimal, float, integer};
+pub use number::{boolean, decimal};
+pub(super) use number::{float, integer};
 pub(super) use time::{TimestampParser, date, time_of_day};
 
 /// A value, or why the text is not one.

@@ -8,6 +8,7 @@ const NOT_A_NUMBER: &str =
     "write a number with `.` before its fraction, and no unit or thousands separator";
 const OUT_OF_RANGE: &str = "it is out of range; declare a wider type";
 
+/// `true`, `t`, `yes`, `y` or `1`, or their opposites, in any letter case.
 pub fn boolean(text: &[u8]) -> Parsed<bool> {
     let is_one_of =
         |words: [&str; 5]| words.iter().any(|w| text.eq_ignore_ascii_case(w.as_bytes()));

@@ -7,8 +7,10 @@ use arrow::array::{
     Int64Array, StringArray,
 };
 use arrow::datatypes::DataType;
+use chrono_tz::Tz;
+use millrace_connectors::columnar::{parse_boolean, parse_unscaled};
 
-use super::{impossible, power_of_ten};
+use super::impossible;
 use crate::expr::binding::Outcome;
 use crate::expr::columns::Finish;
 use crate::expr::time::{Moment, MomentBuilder, read_time, read_timestamp, zone_of};
@@ -22,25 +24,23 @@ pub(super) fn cast(texts: &StringArray, to: &DataType) -> Outcome<ArrayRef> {
     }
     Ok(match to {
         DataType::Binary => Arc::new(BinaryArray::from(texts.clone())),
-        DataType::Boolean => Arc::new(read::<_, BooleanArray>(texts, parse_boolean)),
+        DataType::Boolean => {
+            Arc::new(read::<_, BooleanArray>(texts, |text| parse_boolean(text.as_bytes()).ok()))
+        }
         DataType::Float32 => Arc::new(read::<f32, Float32Array>(texts, parse_float)),
         DataType::Float64 => Arc::new(read::<f64, Float64Array>(texts, parse_float)),
         &DataType::Decimal128(precision, scale) => {
             let values: Decimal128Array = read(texts, |text| parse_decimal(text, precision, scale));
             Arc::new(values.with_precision_and_scale(precision, scale)?)
         }
-        DataType::Date32 | DataType::Time32(_) | DataType::Timestamp(..) => times(texts, to)?,
+        DataType::Date32 | DataType::Time32(_) | DataType::Timestamp(..) => {
+            parse_times(texts, to, None)?
+        }
         _ if to.is_integer() => {
             arrow::compute::cast(&read::<_, Int64Array>(texts, parse_integer), to)?
         }
         _ => return Err(impossible(&DataType::Utf8, to)),
     })
-}
-
-fn parse_boolean(text: &str) -> Option<bool> {
-    let is_any = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    let is_true = is_any(["true", "t", "yes", "y", "1"]);
-    (is_true || is_any(["false", "f", "no", "n", "0"])).then_some(is_true)
 }
 
 /// Takes Java's spellings: `NaN` and `Infinity` exactly so, and a final `d` or `f`.
@@ -61,46 +61,25 @@ fn parse_integer(text: &str) -> Option<i64> {
 
 /// The unscaled value of `text` as a `DECIMAL(precision, scale)`, rounded half up.
 pub(in crate::expr) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Option<i128> {
-    let (number, exponent) = match text.split_once(['e', 'E']) {
-        Some((number, exponent)) => (number, exponent.parse::<i32>().ok()?),
-        None => (text, 0),
-    };
-    let unsigned = number.strip_prefix(['+', '-']).unwrap_or(number);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    if whole.is_empty() && fraction.is_empty() {
-        return None;
-    }
-    // How many digits remain before the place where the value is rounded.
-    let mut wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-    let mut value = 0_i128;
-    for byte in whole.bytes().chain(fraction.bytes()) {
-        let digit = char::from(byte).to_digit(10)?;
-        match wanted {
-            1.. => value = value.checked_mul(10)?.checked_add(digit.into())?,
-            0 => value = value.checked_add((digit >= 5).into())?,
-            _ => {}
-        }
-        wanted -= 1;
-    }
-    if wanted > 0 && value != 0 {
-        value = value.checked_mul(10_i128.checked_pow(wanted.try_into().ok()?)?)?;
-    }
-    let signed = if number.starts_with('-') { -value } else { value };
-    (value < power_of_ten(precision.into())).then_some(signed)
+    parse_unscaled(text.as_bytes(), precision, scale).ok()
 }
 
-fn times(texts: &StringArray, to: &DataType) -> Outcome<ArrayRef> {
+/// A time with an offset becomes a reading of the clocks in `job_zone`, if `to` has no zone.
+pub(in crate::expr) fn parse_times(
+    texts: &StringArray,
+    to: &DataType,
+    job_zone: Option<Tz>,
+) -> Outcome<ArrayRef> {
     let zone = zone_of(to)?;
     let is_instant = matches!(to, DataType::Timestamp(_, Some(_)));
     let read = |text: &str| match to {
         DataType::Time32(_) => read_time(text),
         _ => match read_timestamp(text)? {
             (clock, None) => Some(clock.out_of_zone(zone)),
-            (clock, Some(ahead)) if is_instant => {
-                Some(Moment { seconds: clock.seconds - ahead, ..clock })
+            (clock, Some(ahead)) => {
+                let utc = Moment { seconds: clock.seconds - ahead, ..clock };
+                if is_instant { Some(utc) } else { job_zone.map(|zone| utc.into_zone(zone)) }
             }
-            // A type without a zone has no use for an offset, and dropping it would shift the time.
-            (_, Some(_)) => None,
         },
     };
     let mut out = MomentBuilder::new(to, texts.len())?.lenient().in_utc();

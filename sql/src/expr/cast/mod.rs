@@ -12,7 +12,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::{Expr, ExprSchemable, lit};
 
-pub(super) use from_text::parse_decimal;
+pub(super) use from_text::{parse_decimal, parse_times};
 pub(super) use number::{power_of_ten, rounded_quotient};
 pub(super) use to_text::push_timestamp;
 
@@ -111,14 +111,18 @@ pub(super) fn strict_cast(array: &ArrayRef, to: &DataType) -> Outcome<ArrayRef> 
     if to.is_nested() && array.data_type() != to && !array.data_type().is_null() {
         return nested::cast(array, to);
     }
-    let result = lenient_cast(array, to)?;
+    verified(array, lenient_cast(array, to)?)
+}
+
+/// `result`, unless it has a null where `array` has a value.
+pub(super) fn verified(array: &ArrayRef, result: ArrayRef) -> Outcome<ArrayRef> {
     if result.logical_null_count() == array.logical_null_count() {
         return Ok(result);
     }
     let failed = (0..array.len()).find(|row| array.is_valid(*row) && result.is_null(*row));
     let text = to_text::cast(&array.slice(failed.unwrap_or_default(), 1))?;
     let shown: String = strings(&text)?.value(0).chars().take(100).collect();
-    Err(format!("'{shown}' cannot be cast to {}", type_name(to)).into())
+    Err(format!("'{shown}' cannot be cast to {}", type_name(result.data_type())).into())
 }
 
 /// `TRY_CAST`: a value that does not convert becomes null.

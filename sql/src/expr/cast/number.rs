@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Decimal128Array};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 
-use super::{lenient_cast, to_text};
+use super::lenient_cast;
 use crate::expr::binding::Outcome;
 use crate::types::decimal_digits;
 
@@ -62,7 +62,5 @@ fn nearest_double(value: i128, scale: i8) -> f64 {
     if value.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && scale <= 22 {
         return value as i64 as f64 / 10_f64.powi(scale.into());
     }
-    let mut text = String::new();
-    to_text::push_decimal(&mut text, value, scale);
-    text.parse().unwrap_or(f64::NAN)
+    format!("{value}e-{scale}").parse().unwrap_or(f64::NAN)
 }

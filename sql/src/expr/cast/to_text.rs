@@ -1,21 +1,18 @@
 //! Casts to strings, in Flink's spelling.
 
-use std::fmt::{LowerExp, Write};
+use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Float32Type};
+use arrow::datatypes::DataType;
 use chrono::Datelike;
+use millrace_connectors::columnar::{Cells, Style};
 
-use super::{impossible, strict_cast};
+use super::impossible;
 use crate::expr::binding::Outcome;
-use crate::expr::columns::{
-    Args, Bool, Bytes, Decimal, Double, Finish, Long, Millis, Months, Number, Text, Value, strings,
-};
+use crate::expr::columns::{Args, Bool, Bytes, Finish, Millis, Months, Text, Value, strings};
 use crate::expr::time::{Local, Moment, push_digits};
 use crate::types::fraction_digits;
-
-type Float<'a> = Number<'a, Float32Type>;
 
 /// Runs `$write`, which appends one value to `$text`, for each row.
 macro_rules! spell {
@@ -37,15 +34,10 @@ pub(super) fn cast(array: &ArrayRef) -> Outcome<ArrayRef> {
         DataType::Boolean => {
             spell!(array, |text, value: Bool| text.push_str(if value { "TRUE" } else { "FALSE" }))
         }
-        DataType::Float32 => spell!(array, |text, value: Float| push_float(text, value)?),
-        DataType::Float64 => spell!(array, |text, value: Double| push_float(text, value)?),
-        DataType::Decimal128(_, scale) => {
-            spell!(array, |text, value: Decimal| push_decimal(text, value, *scale))
-        }
         DataType::Binary => {
             spell!(array, |text, value: Bytes| text.push_str(&String::from_utf8_lossy(value)))
         }
-        DataType::Date32 => spell!(array, |text, value: Local| push_date(text, value)?),
+
         DataType::Time32(_) => spell!(array, |text, value: Local| {
             push_time(text, value, if value.nanos == 0 { 0 } else { 3 })
         }),
@@ -58,46 +50,22 @@ pub(super) fn cast(array: &ArrayRef) -> Outcome<ArrayRef> {
             write!(text, "{sign}{}-{:02}", months / 12, months % 12)?
         }),
         DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => nested(array),
-        integer if integer.is_integer() => {
-            let longs = &strict_cast(array, &DataType::Int64)?;
-            spell!(longs, |text, value: Long| text.push_str(itoa::Buffer::new().format(value)))
-        }
+        plain if plain.is_numeric() || *plain == DataType::Date32 => cells(array),
         other => Err(impossible(other, &DataType::Utf8)),
     }
 }
 
-/// As Java does: `100.0`, `0.001`, and with an exponent outside that, `1.0E7` and `1.0E-4`.
-fn push_float<T>(out: &mut String, value: T) -> Outcome<()>
-where
-    T: Copy + Into<f64> + LowerExp + std::fmt::Debug,
-{
-    let wide: f64 = value.into();
-    if wide.is_infinite() {
-        out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
-    } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        write!(out, "{value:?}")?;
-    } else {
-        let start = out.len();
-        write!(out, "{value:e}")?;
-        let exponent = out.rfind('e').unwrap_or(start);
-        let marker = if out[start..].contains('.') { "E" } else { ".0E" };
-        out.replace_range(exponent..=exponent, marker);
+/// Numbers and dates are spelled as in files.
+fn cells(array: &ArrayRef) -> Outcome<ArrayRef> {
+    let style = Style { plain_decimals: true, ..Style::default() };
+    let cells = Cells::new("", array, style).map_err(|error| error.to_string())?;
+    let (mut out, mut text) = (Text::builder(array.len()), Vec::new());
+    for row in 0..array.len() {
+        text.clear();
+        let written = (!cells.is_null(row)).then(|| cells.write(row, &mut text));
+        out.append_option(written.map(|()| String::from_utf8_lossy(&text)));
     }
-    Ok(())
-}
-
-pub(super) fn push_decimal(out: &mut String, unscaled: i128, scale: i8) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(unscaled.unsigned_abs());
-    let scale = usize::from(scale.unsigned_abs());
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.push_str(if unscaled < 0 { "-" } else { "" });
-    out.push_str(if whole.is_empty() { "0" } else { whole });
-    if scale > 0 {
-        out.push('.');
-        (fraction.len()..scale).for_each(|_| out.push('0'));
-        out.push_str(fraction);
-    }
+    out.into_array()
 }
 
 fn push_date(out: &mut String, moment: Moment) -> Outcome<()> {

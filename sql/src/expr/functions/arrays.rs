@@ -161,7 +161,7 @@ enum Combination {
     Distinct,
     /// The distinct elements of the first array that are in the second.
     Common,
-    /// The first array, less one occurrence for each element of the second.
+    /// The distinct elements of the first array that are not in the second.
     Without,
 }
 
@@ -203,13 +203,8 @@ fn select<K: std::hash::Hash + Eq>(
             picks.retain(|pick| pick.0 == 0 && unseen.remove(&key(pick)));
         }
         Combination::Without => {
-            let mut owed = hashbrown::HashMap::<K, isize>::new();
-            others.for_each(|other| *owed.entry(other).or_default() += 1);
-            picks.retain(|pick| {
-                let owed = owed.entry(key(pick)).or_default();
-                *owed -= 1;
-                pick.0 == 0 && *owed < 0
-            });
+            let mut seen: HashSet<K> = others.collect();
+            picks.retain(|pick| seen.insert(key(pick)));
         }
     }
     picks

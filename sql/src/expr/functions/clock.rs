@@ -153,7 +153,7 @@ fn to_timestamp_ltz(call: Call) -> Outcome<Binding> {
     if call.types.first() != Some(&DataType::Utf8) {
         return from_epoch(call.or_default(1, 3));
     }
-    let call = call.or_default(1, "").or_default(2, zone.name());
+    let call = call.or_default(1, "").or_default(2, "UTC");
     let params = call.accept(&[Text::param, Text::param, Text::param])?;
     let result = timestamp(3, Some(zone));
     call.kernel(params, result.clone(), move |args| {

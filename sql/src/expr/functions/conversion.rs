@@ -7,17 +7,21 @@ use arrow::datatypes::DataType;
 
 use super::strings::{MAX_LENGTH, first_chars};
 use crate::expr::binding::{Binding, Call, Functions, Outcome};
-use crate::expr::cast::{can_cast, impossible, lenient_cast, relabel, strict_cast};
-use crate::expr::columns::{Args, Long, Text, Value};
+use crate::expr::cast::{
+    can_cast, impossible, lenient_cast, parse_times, relabel, strict_cast, verified,
+};
+use crate::expr::columns::{Args, Long, Text, Value, strings};
 use crate::types::{fraction_digits, type_name};
 
 pub(super) const FUNCTIONS: Functions = &[
-    ("$cast, $cast_like", |call| convert(call, strict_cast)),
-    ("$try_cast", |call| convert(call, lenient_cast)),
+    ("$cast, $cast_like", |call| convert(call, true)),
+    ("$try_cast", |call| convert(call, false)),
     ("typeof", type_of),
     // The planner's hook replaces these with a literal and with two comparisons.
     ("$literal, $between", |call| Err(call.mismatch())),
 ];
+
+const WHOLE_SECONDS: &str = "yyyy-MM-dd HH:mm:ss";
 
 /// What a declared type says beyond its Arrow type.
 #[derive(Clone, Copy)]
@@ -28,7 +32,7 @@ enum Size {
 }
 
 /// `value, a value of the target type[, size]`.
-fn convert(call: Call, cast: fn(&ArrayRef, &DataType) -> Outcome<ArrayRef>) -> Outcome<Binding> {
+fn convert(call: Call, strict: bool) -> Outcome<Binding> {
     let [from, to, ..] = call.types.as_slice() else { return Err(call.mismatch()) };
     if !can_cast(from, to) {
         return Err(impossible(from, to));
@@ -36,14 +40,26 @@ fn convert(call: Call, cast: fn(&ArrayRef, &DataType) -> Outcome<ArrayRef>) -> O
     let size = call.word(2).ok().and_then(|size| match size.split_once(' ')? {
         ("CHAR", length) => Some(Size::Char(length.parse().ok()?)),
         ("VARCHAR", length) => Some(Size::Varchar(length.parse().ok()?)),
+        ("SHOWN", "0") => Some(Size::Varchar(WHOLE_SECONDS.len())),
+        ("SHOWN", digits) => {
+            Some(Size::Varchar(WHOLE_SECONDS.len() + 1 + digits.parse::<usize>().ok()?))
+        }
         (_, digits) => Some(Size::Fraction(digits.parse().ok()?)),
     });
     if matches!(size, Some(Size::Char(length)) if length > MAX_LENGTH) {
         return Err(format!("CHAR can be at most {MAX_LENGTH} characters long").into());
     }
+    // Only a cast that the user wrote has a size, and only that one knows the job's zone.
+    let zone = size.and(Some(call.zone)).filter(|_| *from == Text::TYPE && to.is_temporal());
     let (params, to) = (call.types.clone(), to.clone());
     call.kernel(params, to.clone(), move |args| {
-        let values = cast(&args.array(0)?, &to)?;
+        let given = args.array(0)?;
+        let values = match zone {
+            Some(_) if strict => verified(&given, parse_times(strings(&given)?, &to, zone)?)?,
+            Some(_) => parse_times(strings(&given)?, &to, zone)?,
+            None if strict => strict_cast(&given, &to)?,
+            None => lenient_cast(&given, &to)?,
+        };
         match size {
             Some(size) => fit(values, size),
             None => Ok(values),

@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 
 use super::arithmetic::Operation;
 use crate::expr::binding::{Binding, Call, Failure, Outcome};
-use crate::expr::cast::{power_of_ten, rounded_quotient};
+use crate::expr::cast::{power_of_ten, rounded_quotient, strict_cast};
 use crate::expr::columns::{Args, Decimal};
 use crate::types::{MAX_PRECISION, decimal_digits, type_name};
 
@@ -54,6 +54,7 @@ pub(super) fn arithmetic(
     left: &DataType,
     right: &DataType,
 ) -> Outcome<Binding> {
+    let divisor = right.clone();
     let (Some(left), Some(right)) = (decimal_digits(left), decimal_digits(right)) else {
         return Err(call.mismatch());
     };
@@ -62,6 +63,11 @@ pub(super) fn arithmetic(
     let (params, result) = (vec![decimal_type(left), decimal_type(right)], decimal_type(digits));
     let (left_factor, right_factor) =
         (power_of_ten(right.1 - left.1), power_of_ten(left.1 - right.1));
+    if operation == Operation::Remainder && left.1 == 0 && divisor.is_integer() {
+        return call.kernel(params, divisor.clone(), move |args| {
+            strict_cast(&checked(args, operation, (0, 0), 0, digits)?, &divisor)
+        });
+    }
     // With all its digits kept, a sum or product is exact and cannot overflow.
     let exact = natural == digits;
     call.kernel(params, result.clone(), move |args| match operation {

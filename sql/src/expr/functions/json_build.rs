@@ -28,8 +28,20 @@ pub(super) const FUNCTIONS: Functions = &[
             (!out.is_empty()).then_some(&out)
         })
     }),
-    ("json_quote", |call| rowwise!(call, |text: Text| -> Text { Some(quoted(text)) })),
+    ("json_quote", |call| rowwise!(call, |text: Text| -> Text { Some(quote_as_ascii(text)) })),
 ];
+
+fn quote_as_ascii(text: &str) -> String {
+    let mut out = String::new();
+    for unit in quoted(text).encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(b'/') => out.push_str("\\/"),
+            Ok(ascii @ ..0x80) => out.push(ascii.into()),
+            _ => out.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    out
+}
 
 /// The JSON text of each value of a column; null stays null.
 struct Encoded(StringArray);
@@ -93,6 +105,7 @@ fn encode(array: &ArrayRef) -> Outcome<Encoded> {
             let members = || fields.iter().map(|field| field.name().as_str()).zip(&columns);
             each(&|row| object_text(members().map(|(name, column)| (name, column.or_null(row)))))
         }
+        DataType::Float32 => encode(&strict_cast(array, &DataType::Float64)?),
         DataType::Binary => {
             let bytes = array.as_binary::<i32>();
             each(&|row| quoted(&base64::prelude::BASE64_STANDARD.encode(bytes.value(row))))

@@ -126,7 +126,7 @@ impl Rounding {
     }
 
     /// Rounds the digits that `value` prints as, so that 1.005 goes up to 1.01.
-    fn float(self, value: f64, places: i64, text: &mut String) -> Option<f64> {
+    pub fn float(self, value: f64, places: i64, text: &mut String) -> Option<f64> {
         use std::fmt::Write;
         match self {
             Self::Floor => return Some(value.floor()),

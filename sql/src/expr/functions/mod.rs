@@ -16,6 +16,7 @@ mod lists;
 mod maps;
 mod math;
 mod patterns;
+mod printf;
 mod shifting;
 mod strings;
 mod substrings;
@@ -33,7 +34,7 @@ pub(super) use comparison::{comparison_type, equal};
 use super::binding::{Bind, Binding, Call, Functions, Kernel, Outcome, Param};
 use super::columns::Value;
 
-const FAMILIES: [Functions; 17] = [
+const FAMILIES: [Functions; 18] = [
     arithmetic::FUNCTIONS,
     comparison::FUNCTIONS,
     conversion::FUNCTIONS,
@@ -47,6 +48,7 @@ const FAMILIES: [Functions; 17] = [
     json_lookup::FUNCTIONS,
     math::FUNCTIONS,
     patterns::FUNCTIONS,
+    printf::FUNCTIONS,
     shifting::FUNCTIONS,
     strings::FUNCTIONS,
     substrings::FUNCTIONS,

@@ -249,7 +249,7 @@ fn from_similar(pattern: &str, escape: Option<char>) -> Outcome<String> {
     let (mut out, mut depth) = (String::new(), 0_usize);
     for (character, escaped) in unescape(pattern, escape)? {
         match character {
-            _ if escaped || matches!(character, '\\' | '.' | '$') => {
+            _ if escaped || matches!(character, '\\' | '$') => {
                 out.push_str(&regex::escape(character.encode_utf8(&mut [0; 4])));
             }
             '%' if depth == 0 => out.push_str(".*"),

@@ -9,8 +9,8 @@ use super::arithmetic::Operation;
 use crate::expr::binding::{Binding, Call, Functions, Outcome, unify};
 use crate::expr::cast::{relabel, strict_cast};
 use crate::expr::columns::{Args, Double, Int, Long, Millis, Months, Text, Value};
-use crate::expr::time::{Local, Moment, MomentBuilder, Unit};
-use crate::types::{DAY_TIME, TIMESTAMP, YEAR_MONTH};
+use crate::expr::time::{Local, Moment, MomentBuilder, SECONDS_PER_DAY, Unit};
+use crate::types::{DAY_TIME, YEAR_MONTH, timestamp};
 
 pub(super) const FUNCTIONS: Functions =
     &[("timestampadd", timestamp_add), ("timestampdiff", timestamp_diff)];
@@ -51,11 +51,7 @@ fn shift(call: Call, operation: Operation, position: usize) -> Outcome<Binding> 
     if in_months && matches!(time, DataType::Time32(_)) {
         return Err(call.mismatch());
     }
-    // A date stays one only if the interval is known to be whole days.
-    let is_days = matches!(call.literal(1 - position),
-        Some(datafusion_common::ScalarValue::DurationMillisecond(Some(ms))) if ms % 86_400_000 == 0);
-    let widens = time == DataType::Date32 && !in_months && !is_days;
-    let result = if widens { TIMESTAMP } else { time.clone() };
+    let result = time.clone();
     let sign = if operation == Operation::Add { 1 } else { -1 };
     call.kernel(params, result.clone(), move |args| {
         let (times, interval) = (args.value(position)?, args.value(1 - position)?);
@@ -70,7 +66,10 @@ fn shift(call: Call, operation: Operation, position: usize) -> Outcome<Binding> 
                 Some(time.add_months(i64::from(months) * sign)?)
             });
         }
+        // A date moves by the interval's whole days.
+        let step = if time == DataType::Date32 { SECONDS_PER_DAY * 1_000 } else { 1 };
         each_row!(args, out, |time: Local, millis: Millis| {
+            let millis = millis - millis % step;
             Some(add_nanos(time, i128::from(millis) * i128::from(sign) * 1_000_000)?)
         })
     })
@@ -130,7 +129,7 @@ fn timestamp_add(call: Call) -> Outcome<Binding> {
     let unit = Unit::named(call.word(0)?)?;
     let widens = params[2] == DataType::Date32
         && unit.nanos().is_some_and(|nanos| Some(nanos) < Unit::Day.nanos());
-    let result = if widens { TIMESTAMP } else { params[2].clone() };
+    let result = if widens { timestamp(6, None) } else { params[2].clone() };
     call.kernel(params, result.clone(), move |args| {
         let values = [args.value(1)?.clone(), without_zone(args.value(2)?)?];
         let args = Args { values: &values, rows: args.rows };

@@ -20,7 +20,7 @@ pub(in crate::expr) fn literal_value(kind: &str, text: &str) -> Result<ScalarVal
     value.ok_or_else(|| plan_datafusion_err!("'{text}' is not a valid {kind}"))
 }
 
-fn fraction(text: &str) -> &str {
+pub(super) fn fraction(text: &str) -> &str {
     text.split_once('.').map_or("", |(_, fraction)| fraction)
 }
 

@@ -11,6 +11,7 @@ use sqlparser::ast::{
     WindowType,
 };
 
+use super::literal::fraction;
 use super::{IS_DISTINCT_FROM, Interval, call, interval_value, null, string};
 use crate::types::{declared_length, declared_precision};
 
@@ -194,13 +195,17 @@ fn negative(expr: Expr) -> Expr {
 }
 
 /// `$cast(value, CAST(NULL AS type)[, size])`. The size is what the Arrow type cannot hold:
-/// `CHAR(n)`, `VARCHAR(n)` or the digits of a time's fraction.
+/// `CHAR(n)`, `VARCHAR(n)`, or the digits of a time's fraction to keep or to show.
 fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
     let padded = matches!(data_type, DataType::Char(_) | DataType::Character(_));
     let size = match (declared_length(&data_type), declared_precision(&data_type)) {
         (Some(length), _) if padded => Some(format!("CHAR {length}")),
         (Some(length), _) => Some(format!("VARCHAR {length}")),
-        (_, digits) => digits.map(|digits| format!("FRACTION {digits}")),
+        (_, Some(digits)) => Some(format!("FRACTION {digits}")),
+        _ if data_type == DataType::String(None) => {
+            written_precision(&value).map(|digits| format!("SHOWN {digits}"))
+        }
+        _ => None,
     };
     let name = match kind {
         CastKind::Cast | CastKind::DoubleColon => "$cast",
@@ -210,6 +215,19 @@ fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
     let target =
         Expr::Cast { kind: CastKind::Cast, expr: Box::new(null()), data_type, format: None };
     if is_null { target } else { call(name, [value, target].into_iter().chain(size.map(string))) }
+}
+
+/// The precision of a timestamp that is a literal or a cast.
+fn written_precision(value: &Expr) -> Option<u64> {
+    match value {
+        Expr::Nested(inner) => written_precision(inner),
+        Expr::Cast { data_type: DataType::Time(..), .. } => None,
+        Expr::Cast { data_type, .. } => declared_precision(data_type),
+        Expr::TypedString(TypedString { data_type: DataType::Timestamp(..), value, .. }) => {
+            Some(fraction(&value.clone().into_string()?).len() as u64)
+        }
+        _ => None,
+    }
 }
 
 fn round(name: &str, value: Expr, to: DateTimeField) -> Expr {
