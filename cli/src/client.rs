@@ -30,7 +30,6 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     /// Whether the user has named a cluster.
-    #[allow(dead_code)]
     pub fn is_given(&self) -> bool {
         self.cluster.is_some()
     }

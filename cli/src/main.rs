@@ -5,12 +5,14 @@ mod client;
 mod jobs;
 mod local_cluster;
 mod servers;
+mod sql;
 mod submit;
 mod text;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use millrace_runtime::control::Outcome;
 use millrace_runtime::{Error, Result};
 
 #[global_allocator]
@@ -29,6 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a SQL script, or open a SQL shell
+    Sql(sql::Args),
     /// Run a compiled job on a cluster
     Submit(submit::Args),
     /// List a cluster's jobs
@@ -51,6 +55,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Sql(args) => sql::run(args).map(exit_code),
         Command::Submit(args) => block_on(submit::run(args)),
         Command::List(args) => block_on(jobs::list(args)),
         Command::Status(args) => block_on(jobs::status(args)),
@@ -65,6 +70,13 @@ fn main() -> ExitCode {
         eprintln!("error: {error}");
         ExitCode::FAILURE
     })
+}
+
+fn exit_code(outcome: Outcome) -> ExitCode {
+    match outcome {
+        Outcome::Finished => ExitCode::SUCCESS,
+        Outcome::Cancelled => INTERRUPTED.into(),
+    }
 }
 
 /// These commands only pass messages, for which one thread is enough.

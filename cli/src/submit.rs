@@ -68,26 +68,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.json {
         text::print(json::job(&attached.job))?;
     }
-    Ok(match outcome? {
-        Outcome::Finished => ExitCode::SUCCESS,
-        Outcome::Cancelled => crate::INTERRUPTED.into(),
-    })
+    outcome.map(crate::exit_code)
 }
 
 /// Runs `millrace sql SCRIPT ARGUMENTS` as one job on a cluster, and relays its output until it
 /// ends. Ctrl-C cancels it.
-#[allow(dead_code)]
-pub fn run_sql(
-    cluster: &ClusterArgs,
-    script: &str,
-    arguments: Vec<String>,
-    parallelism: Option<u32>,
-) -> Result<Outcome> {
+pub fn run_sql(cluster: &ClusterArgs, script: &str, arguments: Vec<String>) -> Result<Outcome> {
     crate::block_on(async {
         let connection = cluster.connect().await?;
         let script = Cursor::new(script.to_owned());
         let program = Some(upload(&connection, Kind::Sql, script, arguments).await?);
-        let job = submit(&connection, Submission { program, parallelism, savepoint: None }).await?;
+        let job =
+            submit(&connection, Submission { program, parallelism: None, savepoint: None }).await?;
         Attached::new(cluster, job).follow(connection, OnInterrupt::Cancel).await
     })
 }

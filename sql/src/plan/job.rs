@@ -167,10 +167,6 @@ pub struct Results {
     pub schema: SchemaRef,
     /// Whether rows can be taken back.
     pub retracts: bool,
-    /// Whether the job comes to an end.
-    pub bounded: bool,
-    /// Whether the script chose an output mode.
-    pub mode_is_set: bool,
     /// The order in which to show the rows of `ORDER BY … LIMIT`, as far as it is on their columns.
     pub order: Vec<SortKey>,
 }
@@ -199,10 +195,21 @@ impl Job {
         Some(Results {
             schema: output.schema.clone(),
             retracts: root.retracts,
-            bounded: root.bounded,
-            mode_is_set: self.config.written.contains_key(OUTPUT_MODE),
             order: final_order(&self.plan, output.root),
         })
+    }
+
+    /// Makes a bare `SELECT` over input that ends give its final rows instead of changes, unless
+    /// the script has chosen an output mode.
+    pub fn with_final_rows(mut self) -> Self {
+        for output in self.outputs.iter_mut().filter(|output| output.table.is_none()) {
+            let root = &self.plan[output.root];
+            if root.retracts && root.bounded && !self.config.written.contains_key(OUTPUT_MODE) {
+                let keys = final_order(&self.plan, output.root);
+                output.root = self.plan.then(output.root, Op::Sort { keys, by_event_time: false });
+            }
+        }
+        self
     }
 
     /// The job for the runtime. A bare `SELECT` needs a `display`, which gets batches of changes.

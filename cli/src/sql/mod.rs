@@ -1,0 +1,62 @@
+//! `millrace sql`: runs a script, or opens a shell.
+
+mod json_lines;
+mod live;
+mod result_table;
+mod runner;
+mod shell;
+mod text_table;
+mod worker;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use millrace_runtime::control::Outcome;
+use millrace_runtime::{IoContext, Result, launch};
+
+use self::runner::Runner;
+use self::worker::JobInScript;
+use crate::client::ClusterArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The script [default: a shell, or standard input if that is a pipe]
+    file: Option<PathBuf>,
+    /// Run these statements instead of a file
+    #[arg(short, long, value_name = "SQL", conflicts_with = "file", allow_hyphen_values = true)]
+    execute: Option<String>,
+    /// Discard the jobs' checkpoints and start from the beginning, as a job on a cluster always does
+    #[arg(long)]
+    fresh: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    job: JobInScript,
+}
+
+/// Runs the statements one after the other, each job to its end.
+pub fn run(args: Args) -> Result<Outcome> {
+    launch::init_logging("warn");
+    let mut runner =
+        Runner::new(Some(&args.cluster).filter(|cluster| cluster.is_given()), args.fresh);
+    let script = match (args.execute, args.file) {
+        (Some(script), _) => script,
+        (None, Some(file)) => std::fs::read_to_string(&file).or_cannot("read", &file)?,
+        (None, None) if std::io::stdin().is_terminal() => return shell::run(runner),
+        (None, None) => {
+            std::io::read_to_string(std::io::stdin()).or_cannot("read", "standard input")?
+        }
+    };
+    if launch::is_hosted() {
+        return launch::execute(args.job.graph(&script), false);
+    }
+    match runner.execute(&script)? {
+        Outcome::Finished => runner.finish(),
+        interrupted => Ok(interrupted),
+    }
+}
+
+/// A planning error, with the line of the script that it is about.
+fn located(error: &millrace_sql::Error, script: &str) -> millrace_runtime::Error {
+    millrace_runtime::Error::Invalid(error.render(script))
+}
