@@ -100,7 +100,7 @@ impl IntervalJoin {
             let [first, last] = range(row);
             (first..=last).contains(&bags.note(place, TIME))
         };
-        Probe::new(&self.shape, side, &input.rows, stored).run(lookups, is_near, out).await
+        Probe::new(&self.shape, side, &input.rows, stored, is_near).run(lookups, out).await
     }
 
     fn keep(

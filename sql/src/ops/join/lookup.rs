@@ -46,8 +46,9 @@ impl LookupJoin {
     /// A key with a null that matches nothing is not among the stored ones either.
     async fn look_up(&mut self, input: &Keyed<Changes>, out: &mut Output) -> Result<()> {
         let slots = self.right.bags.find(input.keys.iter())?;
-        let probe = Probe::new(&self.shape, LEFT, &input.rows, &mut self.right.bags);
-        probe.run((0..).zip(slots), |_, _, _| true, out).await.map(drop)
+        let probe =
+            Probe::new(&self.shape, LEFT, &input.rows, &mut self.right.bags, |_, _, _| true);
+        probe.run((0..).zip(slots), out).await.map(drop)
     }
 }
 

@@ -17,16 +17,28 @@ pub(super) const MATCHES: usize = 0;
 pub(super) const TIME: usize = 1;
 
 /// Goes through the candidate pairs in pieces of bounded size, and emits in the input's order.
-pub(super) struct Probe<'a> {
+pub(super) struct Probe<'a, F> {
     shape: &'a Shape,
     side: usize,
     input: &'a Changes,
     stored: &'a mut Table<Bags>,
+    is_near: F,
     /// Whether rows without a partner are emitted at once, and retracted when that changes.
     is_eager: bool,
+    row_bytes: usize,
     matches: Vec<i64>,
     /// A row without a place has had all its candidates.
     candidates: Vec<(u32, Option<Place>)>,
+    candidate_bytes: usize,
+    /// The bags with rows that have found their first match and are needed no more.
+    spent: Vec<Slot>,
+}
+
+/// How far a row has got through a bag.
+struct Search {
+    row: u32,
+    slot: Slot,
+    cursor: usize,
 }
 
 /// A row of the output.
@@ -36,53 +48,116 @@ struct Line {
     is_retraction: bool,
 }
 
-impl<'a> Probe<'a> {
-    /// `input` comes from `side`, and `stored` is of the other one.
+impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
+    /// `input` comes from `side`, and `stored` is of the other one. A row's candidates are the
+    /// rows in its bags that `is_near` accepts.
     pub fn new(
         shape: &'a Shape,
         side: usize,
         input: &'a Changes,
         stored: &'a mut Table<Bags>,
+        is_near: F,
     ) -> Self {
-        let is_eager = !matches!(shape.spec.timing, JoinTiming::Interval { .. });
-        let (matches, candidates) = (vec![0; input.len()], Vec::new());
-        Self { shape, side, input, stored, is_eager, matches, candidates }
+        Self {
+            shape,
+            side,
+            input,
+            stored,
+            is_near,
+            is_eager: !matches!(shape.spec.timing, JoinTiming::Interval { .. }),
+            row_bytes: input.byte_size() / input.len().max(1),
+            matches: vec![0; input.len()],
+            candidates: Vec::new(),
+            candidate_bytes: 0,
+            spent: Vec::new(),
+        }
     }
 
-    /// Pairs each row with those in its bag that `is_near` accepts. Returns the number of matches
-    /// of every row of the input.
+    /// Matches rows against their bags. Returns the number of matches of every row of the input,
+    /// or where that does not matter at least whether there is one.
     pub async fn run(
         mut self,
         lookups: impl Iterator<Item = (u32, Option<Slot>)>,
-        is_near: impl Fn(u32, &Bags, Place) -> bool,
         out: &mut Output,
     ) -> Result<Vec<i64>> {
         let may_stand_alone = self.is_eager && self.shape.spec.kind.keeps(self.side);
-        let needs_no_pairs = self.side == LEFT && self.shape.tests_only_existence();
-        let (row_bytes, mut bytes) = (self.input.byte_size() / self.input.len().max(1), 0);
+        let mut lookups: Vec<_> = lookups.collect();
+        if self.side == LEFT && self.shape.needs_one_match() {
+            let searches = lookups.iter_mut().filter_map(|(row, slot)| Some((*row, slot.take()?)));
+            let searches = searches.map(|(row, slot)| Search { row, slot, cursor: 0 });
+            self.find_one_each(searches.collect(), out).await?;
+        }
         for (row, slot) in lookups {
-            if needs_no_pairs {
-                self.matches[row as usize] = slot.is_some().into();
-            } else if let Some(slot) = slot {
-                let mut cursor = 0;
-                while let Some(place) = self.stored.values.next(slot, &mut cursor) {
-                    if !is_near(row, &self.stored.values, place) {
-                        continue;
-                    }
-                    self.candidates.push((row, Some(place)));
-                    bytes += row_bytes + (cursor - place.offset);
-                    if self.candidates.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
-                        self.settle(out).await?;
-                        bytes = 0;
-                    }
+            if let Some(slot) = slot {
+                let mut search = Search { row, slot, cursor: 0 };
+                while self.gather(&mut search, usize::MAX) {
+                    self.settle(out).await?;
                 }
             }
             if may_stand_alone {
                 self.candidates.push((row, None));
             }
+            if !self.spent.is_empty() {
+                self.finish(out).await?;
+            }
         }
-        self.settle(out).await?;
+        self.finish(out).await?;
         Ok(self.matches)
+    }
+
+    /// Tries ever more candidates for the rows that have no match yet.
+    async fn find_one_each(&mut self, mut searches: Vec<Search>, out: &mut Output) -> Result<()> {
+        if self.shape.tests_only_existence() {
+            searches.drain(..).for_each(|search| self.matches[search.row as usize] = 1);
+        }
+        let mut quota = 1;
+        while !searches.is_empty() {
+            let mut unfinished = Vec::new();
+            for mut search in searches {
+                if self.gather(&mut search, quota) {
+                    unfinished.push(search);
+                }
+                if self.is_full() {
+                    self.settle(out).await?;
+                }
+            }
+            self.settle(out).await?;
+            unfinished.retain(|search| self.matches[search.row as usize] == 0);
+            (searches, quota) = (unfinished, BATCH_ROWS.min(2 * quota));
+        }
+        Ok(())
+    }
+
+    /// Adds candidates until there are enough or `quota` more, and says if the bag may have others.
+    #[inline]
+    fn gather(&mut self, search: &mut Search, mut quota: usize) -> bool {
+        while let Some(place) = self.stored.values.next(search.slot, &mut search.cursor) {
+            if (self.is_near)(search.row, &self.stored.values, place) {
+                self.candidates.push((search.row, Some(place)));
+                self.candidate_bytes += self.row_bytes + (search.cursor - place.offset);
+                quota -= 1;
+                if quota == 0 || self.is_full() {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.candidates.len() >= BATCH_ROWS || self.candidate_bytes >= BATCH_BYTES
+    }
+
+    /// Settles all candidates, after which stored rows may move.
+    async fn finish(&mut self, out: &mut Output) -> Result<()> {
+        self.settle(out).await?;
+        self.spent.sort_unstable();
+        self.spent.dedup();
+        for slot in self.spent.drain(..) {
+            self.stored.values.retain(slot, |bags, place| bags.note(place, MATCHES) == 0);
+        }
+        Ok(())
     }
 
     /// Tests the candidates so far, and emits what follows from them.
@@ -108,7 +183,7 @@ impl<'a> Probe<'a> {
                 _ => {}
             }
         }
-        self.candidates = candidates;
+        (self.candidates, self.candidate_bytes) = (candidates, 0);
         for lines in lines.chunks(BATCH_ROWS) {
             out.emit(self.output(lines)?.into()).await?;
         }
@@ -141,6 +216,9 @@ impl<'a> Probe<'a> {
         if after != before {
             self.stored.values.set_note(place, MATCHES, after);
             self.stored.touch(place.slot);
+            if self.shape.first_match_is_final() {
+                self.spent.push(place.slot);
+            }
         }
         self.is_eager && (before > 0) != (after > 0)
     }

@@ -68,14 +68,17 @@ impl RegularJoin {
         };
 
         let other = &mut self.sides[1 - side];
-        let is_fresh = other.is_fresh();
+        let is_near = other.is_fresh();
         let mut found = rows.iter().zip(other.bags.find(keys.picked(&rows))?).peekable();
         let lookups = all.filter_map(|row| match found.next_if(|(next, _)| **next == row) {
             Some((_, slot)) => Some((row, slot)),
             None => (!is_matchable(row as usize)).then_some((row, None)),
         });
-        let probe = Probe::new(&self.shape, side, changes, &mut other.bags);
-        let matches = probe.run(lookups, |_, bags, place| is_fresh(bags, place), out).await?;
+        let probe = Probe::new(&self.shape, side, changes, &mut other.bags, is_near);
+        let matches = probe.run(lookups, out).await?;
+        if side == LEFT && self.shape.first_match_is_final() {
+            rows.retain(|&row| matches[row as usize] == 0);
+        }
 
         match applied {
             Some(applied) => self.sides[side].complete(applied, &matches),
@@ -114,9 +117,9 @@ impl RegularJoin {
         let flipped: Vec<u32> = distinct.iter().map(|&(row, ..)| row).collect();
         let has_gone = BooleanBuffer::collect_bool(distinct.len(), |index| distinct[index].2);
         let flips = Changes::new(changes.take(&flipped)?.rows, has_gone);
-        let (is_fresh, slots) = (left.is_fresh(), left.bags.find(keys.picked(&flipped))?);
-        let probe = Probe::new(&self.shape, RIGHT, &flips, &mut left.bags);
-        probe.run((0..).zip(slots), |_, bags, place| is_fresh(bags, place), out).await.map(drop)
+        let (is_near, slots) = (left.is_fresh(), left.bags.find(keys.picked(&flipped))?);
+        let probe = Probe::new(&self.shape, RIGHT, &flips, &mut left.bags, is_near);
+        probe.run((0..).zip(slots), out).await.map(drop)
     }
 }
 

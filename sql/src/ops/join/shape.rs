@@ -101,6 +101,17 @@ impl Shape {
         !self.spec.kind.shows_pairs() && self.spec.residual.is_none()
     }
 
+    /// Whether one match tells all about a left row, so that the others need not be counted.
+    pub fn needs_one_match(&self) -> bool {
+        let is_revised = self.spec.timing == JoinTiming::Regular && self.spec.sides[RIGHT].retracts;
+        self.tests_only_existence() || !self.spec.kind.shows_pairs() && !is_revised
+    }
+
+    /// Whether nothing more can happen to a left row once it has a match.
+    pub fn first_match_is_final(&self) -> bool {
+        !self.spec.kind.shows_pairs() && self.spec.sides.iter().all(|side| !side.retracts)
+    }
+
     /// Whether a row can match at all, which it cannot with a null in an ordinary key.
     pub fn matchable(&self, side: usize, rows: &RecordBatch) -> impl Fn(usize) -> bool + use<> {
         let strict = self.spec.keys.iter().filter(|key| !key.null_safe);

@@ -151,10 +151,10 @@ impl StoredSide {
         Ok(true)
     }
 
-    /// Whether a stored row is still within its time to live.
-    pub fn is_fresh(&self) -> impl Fn(&Bags, Place) -> bool + use<> {
+    /// Whether a stored row is still within its time to live, whichever row asks.
+    pub fn is_fresh(&self) -> impl Fn(u32, &Bags, Place) -> bool + use<> {
         let expired = self.ttl.map_or(NO_WATERMARK, |ttl| now().saturating_sub(ttl));
-        move |bags, place| expired == NO_WATERMARK || bags.note(place, TIME) > expired
+        move |_, bags, place| expired == NO_WATERMARK || bags.note(place, TIME) > expired
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {
@@ -165,7 +165,9 @@ impl StoredSide {
     pub fn expire(&mut self, now: Timestamp) -> Result<()> {
         let (keys, is_fresh) = (self.expiry.take_expired(now)?, self.is_fresh());
         let slots = self.bags.locate(keys.iter())?;
-        slots.iter().for_each(|&slot| self.bags.values.retain(slot, &is_fresh));
+        slots
+            .iter()
+            .for_each(|&slot| self.bags.values.retain(slot, |bags, it| is_fresh(0, bags, it)));
         let remaining = keys.iter().zip(slots).filter(|&(_, slot)| self.bags.values.len(slot) > 0);
         self.expiry.start(remaining.map(|(key, _)| key))
     }

@@ -1,6 +1,7 @@
 //! Joins against nested loops, across checkpoints, rescales and spills.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow::compute::kernels::cmp::lt_eq;
@@ -283,6 +284,26 @@ fn a_hot_key_comes_out_in_bounded_batches() {
         }))
     });
     assert_eq!(outcome.changes.len(), 300 * 300);
+}
+
+#[test]
+fn a_semi_join_stops_testing_a_row_that_has_a_match() {
+    const ROWS: usize = 3000;
+    let rows = Input::of(vec![vec![(row(Some(1), Some(1), 0), false); ROWS]]);
+    let window = JoinTiming::Window { ends: [WINDOW_END; 2], calendar: Calendar::UTC };
+    for timing in [JoinTiming::Regular, JoinTiming::Lookup { awaits_right: true }, window] {
+        let mut spec = Case { has_residual: true, ..Case::plain(Semi, timing) }.spec();
+        let (residual, tested) = (spec.residual.as_mut().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let (test, counter) = (residual.test.clone(), tested.clone());
+        residual.test = Arc::new(move |pairs| {
+            counter.fetch_add(pairs.num_rows(), Relaxed);
+            test(pairs)
+        });
+        let outcome =
+            run(&stages(2), [&rows; 2], |graph, inputs| add_join(graph, inputs, spec.clone()));
+        assert_eq!(outcome.changes.len(), ROWS);
+        assert!(tested.load(Relaxed) < 20 * ROWS, "{timing:?} tested {tested:?} pairs");
+    }
 }
 
 #[test]

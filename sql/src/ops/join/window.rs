@@ -133,18 +133,25 @@ impl<'a> Meeting<'a> {
 
     async fn emit(mut self, out: &mut Output) -> Result<()> {
         let (mut pairs, mut bytes) = (Vec::new(), 0);
+        let kind = self.shape.spec.kind;
         for [left, right] in std::mem::take(&mut self.shared) {
-            for pair in left.flat_map(|left| right.clone().map(move |right| [left, right])) {
-                pairs.push(pair);
-                bytes += self.rows[LEFT][pair[LEFT]].len() + self.rows[RIGHT][pair[RIGHT]].len();
-                if pairs.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
-                    self.emit_pairs(&std::mem::take(&mut pairs), out).await?;
-                    bytes = 0;
+            let mut open: Vec<usize> = left.collect();
+            for right in right {
+                let mut has_tested = false;
+                for &left in &open {
+                    pairs.push([left, right]);
+                    bytes += self.rows[LEFT][left].len() + self.rows[RIGHT][right].len();
+                    if pairs.len() >= BATCH_ROWS || bytes >= BATCH_BYTES {
+                        self.emit_pairs(&std::mem::take(&mut pairs), out).await?;
+                        (bytes, has_tested) = (0, true);
+                    }
+                }
+                if has_tested && !kind.shows_pairs() {
+                    open.retain(|&left| !self.is_matched[LEFT][left]);
                 }
             }
         }
         self.emit_pairs(&pairs, out).await?;
-        let kind = self.shape.spec.kind;
         for side in [LEFT, RIGHT].into_iter().filter(|&side| kind.keeps(side)) {
             let rows = self.rows[side].iter().zip(&self.is_matched[side]);
             let alone = rows.filter(|(_, is_matched)| kind.shows_alone(**is_matched));
