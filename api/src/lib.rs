@@ -38,10 +38,13 @@ mod interval_join;
 mod io;
 mod job;
 mod keyed;
-mod records;
-mod stream;
 #[cfg(test)]
-mod testing;
+mod model;
+mod process;
+mod records;
+mod rolling;
+mod stream;
+pub mod testing;
 mod time;
 mod window;
 
@@ -57,22 +60,30 @@ pub use keyed::KeyedStream;
 use millrace_runtime::control::Outcome;
 use millrace_runtime::launch;
 pub use millrace_runtime::time::Timestamp;
+pub use process::{
+    BroadcastState, Context, ListState, MapState, Process, SideEmitter, StateName, Timer, Unkeyed,
+    ValueState,
+};
 pub use records::{Data, Stored};
 pub use stream::{SideOutput, Stream};
 pub use time::{Watermarks, days, hours, millis, minutes, secs};
 pub use window::{
-    Emit, EmittingWindows, Hopping, Sessions, Tumbling, WholeInput, Windowed, WindowedStream,
-    Windows,
+    CountWindows, Emit, EmittingWindows, Firing, Hopping, Sessions, Trigger, TriggerContext,
+    TriggeredWindows, Tumbling, Verdict, WholeInput, Windowed, WindowedStream, Windows,
 };
 
 /// The names that most jobs use.
 pub mod prelude {
     pub use crate::{
-        Aggregate, Count, Either, Emit, Files, Generator, Hopping, Job, Max, Mean, Min, Print,
-        Sessions, SideOutput, Stream, Sum, Timestamp, Tumbling, Watermarks, WholeInput, Windowed,
-        days, hours, millis, minutes, secs,
+        Aggregate, Count, Either, Emit, Files, Firing, Generator, Hopping, Job, Max, Mean, Min,
+        Print, Sessions, SideOutput, StateName, Stream, Sum, Timer, Timestamp, Tumbling,
+        Watermarks, WholeInput, Windowed, days, hours, millis, minutes, secs,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-guide.md")]
+struct Guide;
 
 /// Rows are often allocated on one thread and freed on another, which the system's allocator does
 /// slowly.

@@ -72,7 +72,6 @@ impl<T: Stored, F: Fn(T, T) -> T + Send + Sync + 'static> Fold<T> for Reducing<F
 }
 
 /// Keeps the rows themselves.
-#[expect(dead_code, reason = "for count windows")]
 pub(crate) struct Collecting;
 
 impl<T: Stored> Fold<T> for Collecting {

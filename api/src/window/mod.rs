@@ -1,21 +1,27 @@
 //! Windows over a keyed stream.
 
 mod columns;
+mod count;
 mod emit;
 mod fold;
 mod function;
 mod kinds;
 #[cfg(test)]
 mod tests;
+mod trigger;
+mod triggered;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use count::CountWindows;
 pub use emit::{Emit, EmittingWindows};
 pub use kinds::{Hopping, Sessions, Tumbling, WholeInput, Windows};
 use millrace_runtime::time::{Calendar, Timestamp};
 use millrace_runtime::window::{self, LATE_PORT, WindowSpec};
 use serde::{Deserialize, Serialize};
+pub use trigger::{Firing, Trigger, TriggerContext, Verdict};
+pub use triggered::TriggeredWindows;
 
 use self::columns::{Buffers, Column, Folds};
 use self::fold::{Aggregating, Fold, Reducing};

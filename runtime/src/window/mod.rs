@@ -31,6 +31,10 @@ use crate::{Error, Result};
 /// The side output on which late rows leave, as they came.
 pub const LATE_PORT: usize = 1;
 
+/// How long after its last millisecond a session closes. A row stamped with a session's end still
+/// joins it, and is on time until the watermark has passed that end.
+pub const SESSION_GRACE: i64 = 2;
+
 /// A column of accumulators. A slot is vacant until something is added to it.
 pub trait Accumulators: Values + Send {
     /// What is accumulated.

@@ -58,10 +58,8 @@ impl<F: WindowFunction> SessionWindows<F> {
         })
     }
 
-    /// How long after its last millisecond a window closes. A row stamped with a session's end
-    /// still joins it, and is on time until the watermark has passed that end.
     fn grace(&self) -> i64 {
-        if self.grows { 2 } else { 0 }
+        if self.grows { super::SESSION_GRACE } else { 0 }
     }
 
     /// Returns the rows that are late: those whose own window their watermark has closed.

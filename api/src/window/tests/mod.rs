@@ -1,88 +1,36 @@
+mod early;
+
 use std::collections::BTreeMap;
 
 use millrace_runtime::testing::Stage;
 use rand::prelude::*;
 
+use crate::model::*;
 use crate::prelude::*;
 use crate::testing::run;
 
-/// A key, a time and a number that no other row has.
-type Row = (u8, Timestamp, u32);
-/// The rows' numbers in each window.
-type Contents = Windowed<u8, Vec<u32>>;
-
-const LAG: i64 = 10;
-
-struct Numbers;
-
-impl Aggregate<Row> for Numbers {
-    type Accumulator = Vec<u32>;
-    type Output = Vec<u32>;
-
-    fn create(&self) -> Vec<u32> {
-        Vec::new()
-    }
-
-    fn add(&self, numbers: &mut Vec<u32>, row: &Row) -> crate::Result<()> {
-        self.merge(numbers, &vec![row.2])
-    }
-
-    fn merge(&self, numbers: &mut Vec<u32>, other: &Vec<u32>) -> crate::Result<()> {
-        numbers.extend(other);
-        Ok(())
-    }
-
-    fn result(&self, numbers: Vec<u32>) -> crate::Result<Vec<u32>> {
-        Ok(sorted(numbers))
-    }
-}
-
-fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
-    items.sort();
-    items
-}
-
-/// Splits that start before 1970, run at their own pace and are out of order by up to `disorder`.
-fn random_splits(random: &mut StdRng, disorder: i64) -> Vec<Vec<Vec<Row>>> {
-    let mut numbers = 0..;
-    let split = |_| {
-        let (mut time, pace) = (-100, random.random_range(2..8));
-        let batch = |_| {
-            let rows = random.random_range(1..15);
-            let row = |_| {
-                time += random.random_range(0..pace);
-                let time = time - random.random_range(0..=disorder);
-                (random.random_range(0..4), time, numbers.next().unwrap())
-            };
-            (0..rows).map(row).collect()
-        };
-        (0..8).map(batch).collect()
-    };
-    (0..3).map(split).collect()
-}
-
-fn random_stages(random: &mut StdRng) -> Vec<Stage> {
-    let stage = |until| {
-        let stage = Stage::new(random.random_range(1..5)).until(until);
-        if random.random_bool(0.25) { stage.spilling() } else { stage }
-    };
-    [3, 5, usize::MAX].map(stage).into()
-}
-
-/// Every row with the watermark that the rows before it in its split make.
-fn with_watermarks(splits: &[Vec<Vec<Row>>]) -> Vec<(Row, Timestamp)> {
-    let split = |batches: &Vec<Vec<Row>>| {
-        batches.concat().into_iter().scan(Timestamp::MIN, |watermark, row| {
-            Some((row, std::mem::replace(watermark, (*watermark).max(row.1 - LAG - 1))))
-        })
-    };
-    splits.iter().flat_map(split).collect()
-}
-
 fn windowed(rows: Stream<Row>, windows: crate::Windows) -> crate::WindowedStream<u8, Row> {
-    rows.event_time(|row| row.1, Watermarks::lag(millis(LAG as u64)))
-        .key_by(|row| row.0)
-        .window(windows)
+    timed(rows).key_by(|row| row.0).window(windows)
+}
+
+/// The windows and the late rows.
+fn hopping_of(
+    splits: &[Vec<Vec<Row>>],
+    (size, slide): (i64, i64),
+    lateness: i64,
+) -> (Vec<Contents>, Vec<Row>) {
+    let (mut windows, mut late) = (BTreeMap::<_, Vec<u32>>::new(), Vec::new());
+    for (row, watermark) in with_watermarks(splits) {
+        let starts = (row.1 - size + 1..=row.1).filter(|start| start % slide == 0);
+        let (missed, open): (Vec<_>, Vec<_>) =
+            starts.partition(|start| start + size - 1 + lateness <= watermark);
+        open.into_iter().for_each(|start| windows.entry((row.0, start)).or_default().push(row.2));
+        late.extend(missed.first().map(|_| row));
+    }
+    let contents = |((key, start), value)| Contents { key, start, end: start + size, value };
+    let expected: Vec<_> = windows.into_iter().map(contents).collect();
+
+    (expected, late)
 }
 
 #[test]
@@ -93,18 +41,7 @@ fn hopping_windows_and_their_late_rows_match_a_model() {
         let slide = if seed % 3 == 0 { size } else { random.random_range(3..30) };
         let (splits, stages) = (random_splits(&mut random, 30), random_stages(&mut random));
 
-        let (mut windows, mut late) = (BTreeMap::<_, Vec<u32>>::new(), Vec::new());
-        for (row, watermark) in with_watermarks(&splits) {
-            let starts = (row.1 - size + 1..=row.1).filter(|start| start % slide == 0);
-            let (missed, open): (Vec<_>, Vec<_>) =
-                starts.partition(|start| start + size - 1 <= watermark);
-            open.into_iter()
-                .for_each(|start| windows.entry((row.0, start)).or_default().push(row.2));
-            late.extend(missed.first().map(|_| row));
-        }
-        let contents = |((key, start), value)| Contents { key, start, end: start + size, value };
-        let expected: Vec<_> = windows.into_iter().map(contents).collect();
-
+        let (expected, late) = hopping_of(&splits, (size, slide), 0);
         let hopping = || Hopping::new(millis(size as u64), millis(slide as u64));
         let aggregated = |rows| windowed(rows, hopping()).aggregate("windows", Numbers);
         let (results, late_rows) = run(splits.clone(), &stages, aggregated).unwrap();
@@ -126,27 +63,29 @@ fn hopping_windows_and_their_late_rows_match_a_model() {
     }
 }
 
+fn sessions_of(splits: &[Vec<Vec<Row>>], gap: i64) -> Vec<Contents> {
+    let mut expected: Vec<Contents> = Vec::new();
+    for (key, time, number) in sorted(splits.concat().concat()) {
+        match expected.last_mut().filter(|last| last.key == key && time <= last.end) {
+            Some(last) => {
+                last.end = time + gap;
+                last.value = sorted([&last.value[..], &[number]].concat());
+            }
+            None => {
+                expected.push(Contents { key, start: time, end: time + gap, value: vec![number] })
+            }
+        }
+    }
+    expected
+}
+
 #[test]
 fn sessions_match_a_model() {
     for seed in 0..24 {
         let mut random = StdRng::seed_from_u64(seed);
         let gap = random.random_range(1..12);
         let (splits, stages) = (random_splits(&mut random, LAG), random_stages(&mut random));
-        let mut expected: Vec<Contents> = Vec::new();
-        for (key, time, number) in sorted(splits.concat().concat()) {
-            match expected.last_mut().filter(|last| last.key == key && time <= last.end) {
-                Some(last) => {
-                    last.end = time + gap;
-                    last.value = sorted([&last.value[..], &[number]].concat());
-                }
-                None => expected.push(Contents {
-                    key,
-                    start: time,
-                    end: time + gap,
-                    value: vec![number],
-                }),
-            }
-        }
+        let expected = sessions_of(&splits, gap);
         let sessions =
             |rows| windowed(rows, Sessions::with_gap(millis(gap as u64))).aggregate("s", Numbers);
         let (results, late_rows) = run(splits, &stages, sessions).unwrap();
