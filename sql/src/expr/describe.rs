@@ -46,6 +46,10 @@ fn call(name: &str, args: &[Expr]) -> String {
         ("$item", [whole, key]) => format!("{}[{}]", operand(whole), describe(key)),
         ("$in", [value, options @ ..]) => format!("{} IN ({})", operand(value), list(options)),
         ("$like" | "$ilike" | "$similar", [text, pattern, ..]) => infix(text, &upper, pattern),
+        ("json_value" | "json_query" | "json_exists", [json, path, ..]) => {
+            format!("{upper}({}, {})", describe(json), describe(path))
+        }
+        ("json_object" | "json_array", [_, _, items @ ..]) => format!("{upper}({})", list(items)),
         ("$array" | "$map", _) => format!("{upper}[{}]", list(args)),
         ("$case", _) => format!("CASE {}", branches(args)),
         ("$switch", [value, rest @ ..]) => format!("CASE {} {}", describe(value), branches(rest)),

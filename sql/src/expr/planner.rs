@@ -19,6 +19,7 @@ use super::cast::{cast, fold_cast};
 use super::describe;
 use super::functions::comparison_type;
 use super::syntax::{IS_DISTINCT_FROM, literal_value};
+use crate::types::{DAY_TIME, YEAR_MONTH};
 
 #[derive(Debug)]
 pub(super) struct FlinkPlanner;
@@ -98,6 +99,12 @@ impl ExprPlanner for FlinkPlanner {
                 let from_low = compare(value.clone(), Operator::GtEq, low.clone(), schema)?;
                 from_low.and(compare(value.clone(), Operator::LtEq, high.clone(), schema)?)
             }
+            ("$overlaps", [first, first_end, second, second_end]) => {
+                let (first, first_end) = period(first, first_end, schema)?;
+                let (second, second_end) = period(second, second_end, schema)?;
+                let starts_in_time = compare(first, Operator::LtEq, second_end, schema)?;
+                starts_in_time.and(compare(second, Operator::LtEq, first_end, schema)?)
+            }
             _ => checked(function.clone(), args, schema)?,
         };
         Ok(PlannerResult::Planned(planned))
@@ -176,6 +183,18 @@ fn compare(left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<E
         _ => cast(expr, &common, schema),
     };
     Ok(binary_expr(side(left)?, op, side(right)?))
+}
+
+/// The earlier and the later end of `(start, end)` or `(start, interval)`.
+fn period(start: &Expr, end: &Expr, schema: &DFSchema) -> Result<(Expr, Expr)> {
+    let mut ends = vec![start.clone(), end.clone()];
+    if [DAY_TIME, YEAR_MONTH].contains(&end.get_type(schema)?) {
+        ends[1] = checked(operator("+")?, ends.clone(), schema)?;
+    }
+    Ok((
+        checked(operator("least")?, ends.clone(), schema)?,
+        checked(operator("greatest")?, ends, schema)?,
+    ))
 }
 
 fn condition(expr: Expr, schema: &DFSchema) -> Result<Expr> {

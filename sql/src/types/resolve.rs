@@ -7,7 +7,8 @@ use chrono_tz::Tz;
 use datafusion_common::{Result, plan_datafusion_err, plan_err};
 use datafusion_expr::planner::TypePlanner;
 use sqlparser::ast::{
-    ArrayElemTypeDef, CharacterLength, DataType as Sql, ExactNumberInfo, StructField, TimezoneInfo,
+    ArrayElemTypeDef, BinaryLength, CharacterLength, DataType as Sql, ExactNumberInfo, StructField,
+    TimezoneInfo,
 };
 
 use super::{MAX_PRECISION, TIME, array_of, map_of, row_of, timestamp};
@@ -49,10 +50,14 @@ pub fn arrow_type(sql: &Sql, zone: Tz) -> Result<DataType> {
     })
 }
 
-/// The `n` of `CHAR(n)` or `VARCHAR(n)`.
+/// The `n` of `CHAR(n)`, `VARCHAR(n)`, `BINARY(n)` or `VARBINARY(n)`.
 pub fn declared_length(sql: &Sql) -> Option<usize> {
     match sql {
-        Sql::Char(None) | Sql::Character(None) => Some(1),
+        Sql::Char(None) | Sql::Character(None) | Sql::Binary(None) => Some(1),
+        Sql::Binary(Some(length))
+        | Sql::Varbinary(Some(BinaryLength::IntegerLength { length })) => {
+            usize::try_from(*length).ok()
+        }
         Sql::Char(Some(length))
         | Sql::Character(Some(length))
         | Sql::Varchar(Some(length))

@@ -39,7 +39,8 @@ pub(super) fn cast(array: &ArrayRef) -> Outcome<ArrayRef> {
         }
 
         DataType::Time32(_) => spell!(array, |text, value: Local| {
-            push_time(text, value, if value.nanos == 0 { 0 } else { 3 })
+            let is_exact = |digits: &u32| value.nanos % 10_u32.pow(9 - digits) == 0;
+            push_time(text, value, (0..3).find(is_exact).unwrap_or(3))
         }),
         DataType::Timestamp(unit, _) => spell!(array, |text, value: Local| {
             push_timestamp(text, value, fraction_digits(*unit))?

@@ -105,11 +105,15 @@ fn read(
     text: &str,
     pattern: &str,
     memo: &mut Memo<Pattern>,
+    allows_rest: bool,
 ) -> Outcome<Option<(Moment, Option<i64>)>> {
     if pattern.is_empty() {
         return Ok(read_timestamp(text));
     }
-    let whole = memo.get(pattern, Pattern::new)?.read(text).filter(|(.., rest)| rest.is_empty());
+    let whole = memo
+        .get(pattern, Pattern::new)?
+        .read(text)
+        .filter(|(.., rest)| allows_rest || rest.is_empty());
     // Flink, too, falls back on the standard spelling.
     Ok(whole.map(|(clock, offset, _)| (clock, offset)).or_else(|| read_timestamp(text)))
 }
@@ -141,7 +145,8 @@ fn parse(call: Call, result: DataType) -> Outcome<Binding> {
             MomentBuilder::new(&result, args.rows)?,
             memo = Memo::primed(pattern.constant(), Pattern::new)?,
             |text: Text, pattern: Text| {
-                read(text, pattern, &mut memo)?.map(|read| on_clocks_of(zone, read))
+                read(text, pattern, &mut memo, result == DataType::Date32)?
+                    .map(|read| on_clocks_of(zone, read))
             }
         )
     })
@@ -164,7 +169,7 @@ fn to_timestamp_ltz(call: Call) -> Outcome<Binding> {
             zones = Memo::primed(zone.constant(), Zone::named)?,
             |text: Text, pattern: Text, zone: Text| {
                 let zone = zones.get(zone, Zone::named)?;
-                let read = read(text, pattern, &mut patterns)?;
+                let read = read(text, pattern, &mut patterns, false)?;
                 read.map(|(clock, offset)| instant_of(zone.rules, (clock, offset.or(zone.offset))))
             }
         )

@@ -10,15 +10,15 @@ use crate::expr::binding::{Binding, Call, Functions, Outcome};
 use crate::expr::cast::{
     can_cast, impossible, lenient_cast, parse_times, relabel, strict_cast, verified,
 };
-use crate::expr::columns::{Args, Long, Text, Value, strings};
+use crate::expr::columns::{Args, Bytes, Long, Text, Value, strings};
 use crate::types::{fraction_digits, type_name};
 
 pub(super) const FUNCTIONS: Functions = &[
     ("$cast, $cast_like", |call| convert(call, true)),
     ("$try_cast", |call| convert(call, false)),
     ("typeof", type_of),
-    // The planner's hook replaces these with a literal and with two comparisons.
-    ("$literal, $between", |call| Err(call.mismatch())),
+    // The planner's hook replaces these with a literal and with comparisons.
+    ("$literal, $between, $overlaps", |call| Err(call.mismatch())),
 ];
 
 const WHOLE_SECONDS: &str = "yyyy-MM-dd HH:mm:ss";
@@ -47,7 +47,7 @@ fn convert(call: Call, strict: bool) -> Outcome<Binding> {
         (_, digits) => Some(Size::Fraction(digits.parse().ok()?)),
     });
     if matches!(size, Some(Size::Char(length)) if length > MAX_LENGTH) {
-        return Err(format!("CHAR can be at most {MAX_LENGTH} characters long").into());
+        return Err(format!("a fixed length can be at most {MAX_LENGTH}").into());
     }
     // Only a cast that the user wrote has a size, and only that one knows the job's zone.
     let zone = size.and(Some(call.zone)).filter(|_| *from == Text::TYPE && to.is_temporal());
@@ -70,6 +70,15 @@ fn convert(call: Call, strict: bool) -> Outcome<Binding> {
 fn fit(values: ArrayRef, size: Size) -> Outcome<ArrayRef> {
     let (data_type, rows) = (values.data_type().clone(), values.len());
     match (size, &data_type) {
+        (Size::Char(length) | Size::Varchar(length), DataType::Binary) => {
+            let args = Args { values: &[Value::column(values)], rows };
+            let padded = if matches!(size, Size::Char(_)) { length } else { 0 };
+            each_row!(args, Bytes::builder(rows), |bytes: Bytes| {
+                let mut bytes = bytes.to_vec();
+                bytes.resize(bytes.len().clamp(padded, length), 0);
+                Some(bytes)
+            })
+        }
         (Size::Char(length) | Size::Varchar(length), _) => {
             let args = Args { values: &[Value::column(values)], rows };
             let padded = if matches!(size, Size::Char(_)) { length } else { 0 };

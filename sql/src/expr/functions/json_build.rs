@@ -1,16 +1,18 @@
 //! Functions that write JSON text. As in Flink, keys come out in order.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType;
 use base64::Engine;
 
 use super::json_path::{Json, quoted};
+use super::shifting::without_zone;
 use super::strings::join;
 use crate::expr::binding::{Binding, Call, Functions, Outcome};
 use crate::expr::cast::strict_cast;
-use crate::expr::columns::{Finish, Text, any, strings};
+use crate::expr::columns::{Finish, Text, Value, any, strings};
 
 pub(super) const FUNCTIONS: Functions = &[
     ("json_object", |call| construct(call, true)),
@@ -56,7 +58,7 @@ impl Encoded {
     }
 
     fn into_array_ref(self) -> Outcome<ArrayRef> {
-        Ok(std::sync::Arc::new(self.0))
+        Ok(Arc::new(self.0))
     }
 
     fn build(rows: usize, mut text: impl FnMut(usize) -> Outcome<Option<String>>) -> Outcome<Self> {
@@ -111,7 +113,7 @@ fn encode(array: &ArrayRef) -> Outcome<Encoded> {
             each(&|row| quoted(&base64::prelude::BASE64_STANDARD.encode(bytes.value(row))))
         }
         data_type => {
-            let texts = Encoded::as_text(array)?;
+            let texts = Encoded::as_text(&without_zone(&Value::column(Arc::clone(array)))?.array)?;
             Encoded::build(array.len(), |row| {
                 Ok(texts.get(row).map(|text| scalar(text, data_type)))
             })

@@ -125,7 +125,9 @@ pub(super) struct Path {
 
 impl Path {
     pub fn new(text: &str) -> Outcome<Self> {
-        Self::read(text.trim()).ok_or_else(|| {
+        // A path with no root starts with a name.
+        let rooted = if text.contains('$') { text.trim().into() } else { format!("$.{text}") };
+        Self::read(&rooted).ok_or_else(|| {
             let known = ".name, ['name'], [0], .* and [*]";
             format!("the JSON path '{text}' is not supported; after $ it can have {known}").into()
         })

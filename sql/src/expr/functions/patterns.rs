@@ -31,6 +31,7 @@ pub(super) const FUNCTIONS: Functions = &[
 struct Matcher {
     regex: Regex,
     groups: CaptureLocations,
+    replaced: String,
 }
 
 impl Matcher {
@@ -40,7 +41,21 @@ impl Matcher {
             let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("the regular expression '{java}' cannot be used: {why}")
         })?;
-        Ok(Self { groups: regex.capture_locations(), regex })
+        Ok(Self { groups: regex.capture_locations(), regex, replaced: String::new() })
+    }
+
+    /// As in Java, an empty match may directly follow another match.
+    fn replace_all(&mut self, text: &str, replacement: &str) -> &str {
+        self.replaced.clear();
+        let (mut copied, mut from) = (0, Some(0));
+        while let Some(found) = from.and_then(|from| self.regex.find_at(text, from)) {
+            self.replaced.extend([&text[copied..found.start()], replacement]);
+            copied = found.end();
+            let next_character = text[copied..].chars().next().map(|next| copied + next.len_utf8());
+            from = if found.is_empty() { next_character } else { Some(copied) };
+        }
+        self.replaced.push_str(&text[copied..]);
+        &self.replaced
     }
 
     fn group<'a>(&mut self, text: &'a str, number: i64) -> Option<&'a str> {
@@ -53,7 +68,7 @@ impl Matcher {
     }
 }
 
-/// Spells a Java expression for the `regex` crate: `\d`, `\s` and `\w` are ASCII in Java.
+/// Spells a Java expression for the `regex` crate: `\d`, `\s`, `\w` and `\p{Alpha}` are ASCII in Java.
 fn from_java(java: &str) -> String {
     let mut out = String::with_capacity(java.len());
     let mut rest = java;
@@ -69,6 +84,10 @@ fn from_java(java: &str) -> String {
             Some('S') => out.push_str("[[:^space:]]"),
             Some('w') => out.push_str("[[:word:]]"),
             Some('W') => out.push_str("[[:^word:]]"),
+            Some('p' | 'P') if let Some((class, after)) = posix_class(rest) => {
+                out.extend(["[[:", if letter == Some('P') { "^" } else { "" }, class, ":]]"]);
+                rest = after;
+            }
             Some('Q') => {
                 let quoted;
                 (quoted, rest) = rest.split_once("\\E").unwrap_or((rest, ""));
@@ -79,6 +98,14 @@ fn from_java(java: &str) -> String {
         }
     }
     out + rest
+}
+
+/// The class that `{Alpha}…` names, and what follows it.
+fn posix_class(text: &str) -> Option<(&'static str, &str)> {
+    let (name, rest) = text.strip_prefix('{')?.split_once('}')?;
+    let mut classes =
+        "alnum alpha ascii blank cntrl digit graph lower print punct space upper xdigit".split(' ');
+    Some((classes.find(|class| class.eq_ignore_ascii_case(name))?, rest))
 }
 
 /// Compiled expressions, kept from batch to batch. Each thread that runs the kernel has its own.
@@ -149,7 +176,7 @@ fn extract_all(call: Call) -> Outcome<Binding> {
 /// The replacement is plain text: Flink gives `$1` no meaning here.
 fn replace(call: Call) -> Outcome<Binding> {
     matching!(call, Text::TYPE, Text::builder, |text, matcher, replacement: Text| {
-        Some(matcher.regex.replace_all(text, regex::NoExpand(replacement)))
+        Some(matcher.replace_all(text, replacement))
     })
 }
 

@@ -3,6 +3,7 @@
 use sqlparser::ast::{
     CastKind, CeilFloorKind, DateTimeField, Expr, Ident, Interval, TrimWhereField, Value,
 };
+use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -32,6 +33,7 @@ pub fn parse_prefix(parser: &mut Parser) -> Option<Parsed<Expr>> {
             ("floor" | "ceil" | "ceiling", Token::LParen) => rounding,
             ("trim", Token::LParen) => trim,
             ("extract", Token::LParen) => extract,
+            ("position", Token::LParen) => position,
             ("timestampadd" | "timestampdiff", Token::LParen) => with_unit,
             ("json_value" | "json_query" | "json_exists", Token::LParen) => json::lookup,
             ("json_object" | "json_array", Token::LParen) => json::constructor,
@@ -94,6 +96,18 @@ fn extract(parser: &mut Parser, name: &str) -> Parsed<Expr> {
     let field = parser.parse_identifier()?.value;
     parser.expect_keyword_is(Keyword::FROM)?;
     Ok(call(name, [string(field), parser.parse_expr()?]))
+}
+
+fn position(parser: &mut Parser, _: &str) -> Parsed<Expr> {
+    // Below this precedence, `IN` would be read as an operator.
+    let before_in = sqlparser::dialect::AnsiDialect {}.prec_value(Precedence::Between);
+    let mut args = vec![parser.parse_subexpr(before_in)?];
+    parser.expect_keyword_is(Keyword::IN)?;
+    args.push(parser.parse_expr()?);
+    if words(parser, "FROM") {
+        args.push(parser.parse_expr()?);
+    }
+    Ok(call("locate", args))
 }
 
 fn with_unit(parser: &mut Parser, name: &str) -> Parsed<Expr> {

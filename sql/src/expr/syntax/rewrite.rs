@@ -144,7 +144,12 @@ fn lower(expr: Expr) -> Result<Expr> {
         Expr::Extract { field, expr, .. } => call("extract", [string(field), *expr]),
         Expr::Floor { expr, field: CeilFloorKind::DateTimeField(to) } => round("floor", *expr, to),
         Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(to) } => round("ceil", *expr, to),
-        Expr::Position { expr, r#in } => call("locate", [*expr, *r#in]),
+        Expr::BinaryOp { left, op: BinaryOperator::Overlaps, right } => match (*left, *right) {
+            (Expr::Tuple(left), Expr::Tuple(right)) => {
+                call("$overlaps", left.into_iter().chain(right))
+            }
+            _ => return not_impl_err!("OVERLAPS takes two pairs, as in (start, end)"),
+        },
         Expr::Substring { expr, substring_from, substring_for, .. } => {
             call("substring", unboxed([Some(expr), substring_from, substring_for]))
         }
@@ -197,7 +202,8 @@ fn negative(expr: Expr) -> Expr {
 /// `$cast(value, CAST(NULL AS type)[, size])`. The size is what the Arrow type cannot hold:
 /// `CHAR(n)`, `VARCHAR(n)`, or the digits of a time's fraction to keep or to show.
 fn cast(kind: CastKind, value: Expr, data_type: DataType) -> Expr {
-    let padded = matches!(data_type, DataType::Char(_) | DataType::Character(_));
+    let padded =
+        matches!(data_type, DataType::Char(_) | DataType::Character(_) | DataType::Binary(_));
     let size = match (declared_length(&data_type), declared_precision(&data_type)) {
         (Some(length), _) if padded => Some(format!("CHAR {length}")),
         (Some(length), _) => Some(format!("VARCHAR {length}")),
