@@ -8,6 +8,7 @@ use crate::error::{EngineError, EngineResult};
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Arguments {
     pub fresh: bool,
+    pub plan: bool,
     /// From `-p` and `-D`; they override what the job sets.
     pub settings: Vec<(String, String)>,
     pub named: BTreeMap<String, String>,
@@ -26,6 +27,8 @@ impl Arguments {
                 || words.next().ok_or_else(|| invalid(format!("`{word}` needs a value")));
             if word == "--fresh" {
                 arguments.fresh = true;
+            } else if word == "--show-plan" {
+                arguments.plan = true;
             } else if word == "--help" || word == "-h" {
                 return Err(invalid(USAGE.into()));
             } else if word == "-p" || word == "--parallelism" {
@@ -55,6 +58,7 @@ impl Arguments {
 const USAGE: &str = "this is a Millrace job. Besides its own arguments it takes:
   -p N            run N subtasks of every operator
   -D NAME=VALUE   change a setting, such as execution.checkpointing.dir
+  --show-plan     print the job's sources, operators and sinks, and run nothing
   --fresh         discard the job's checkpoints and start from the beginning";
 
 #[cfg(test)]

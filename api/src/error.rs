@@ -8,6 +8,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) use millrace_runtime::{Error as EngineError, Result as EngineResult};
 
+/// Marks a failure that may pass, such as a service that is out of reach. A cluster then restarts
+/// the job from its checkpoint, where any other error ends it.
+pub fn transient(error: impl Into<Error>) -> Error {
+    EngineError::Unavailable(to_engine(error.into()).to_string()).into()
+}
+
 #[cold]
 pub(crate) fn to_engine(error: Error) -> EngineError {
     match error.downcast() {

@@ -44,6 +44,7 @@ mod process;
 mod records;
 mod rolling;
 mod stream;
+mod table;
 pub mod testing;
 mod time;
 mod window;
@@ -52,9 +53,13 @@ use std::process::ExitCode;
 
 pub use aggregate::{Aggregate, Count, Max, Mean, Min, Sum, Summand};
 pub use connect::Either;
-pub use error::{Error, Result};
+pub use error::{Error, Result, transient};
 pub use interval_join::IntervalJoin;
-pub use io::{FileLocation, Files, Generator, IntoSink, IntoSource, Json, Print, Text};
+pub use io::{
+    Cancellation, Cancelled, Collection, Emitter, FileLocation, Files, Generator, IntoSink,
+    IntoSource, Json, Next, Print, Run, SinkContext, SinkFn, SinkWriter, Source, SourceFn,
+    SourceReader, Text, TwoPhaseSink, collect, sink_fn, source_fn,
+};
 pub use job::Job;
 pub use keyed::KeyedStream;
 use millrace_runtime::control::Outcome;
@@ -66,6 +71,7 @@ pub use process::{
 };
 pub use records::{Data, Stored};
 pub use stream::{SideOutput, Stream};
+pub use table::{Entry, Table};
 pub use time::{Watermarks, days, hours, millis, minutes, secs};
 pub use window::{
     CountWindows, Emit, EmittingWindows, Firing, Hopping, Sessions, Trigger, TriggerContext,
@@ -85,6 +91,14 @@ pub mod prelude {
 #[doc = include_str!("../../docs/rust-guide.md")]
 struct Guide;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-io.md")]
+struct SourcesAndSinks;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-tables.md")]
+struct Tables;
+
 /// Rows are often allocated on one thread and freed on another, which the system's allocator does
 /// slowly.
 #[cfg(feature = "mimalloc")]
@@ -98,11 +112,16 @@ pub fn run(name: &str, build: impl FnOnce(&Job) -> Result<()>) -> ExitCode {
     launch::init_logging("warn");
     let arguments = arguments::Arguments::parse(std::env::args_os().skip(1));
     let fresh = arguments.as_ref().is_ok_and(|arguments| arguments.fresh);
+    let shows_plan = arguments.as_ref().is_ok_and(|arguments| arguments.plan);
     let graph = arguments.and_then(|arguments| {
         let job = Job::new(name, arguments);
         build(&job).map_err(error::to_engine)?;
         job.into_graph()
     });
+    if let (true, Ok(graph)) = (shows_plan, &graph) {
+        print!("{}", graph.plan());
+        return ExitCode::SUCCESS;
+    }
     match launch::execute(graph, fresh) {
         Ok(Outcome::Finished) => ExitCode::SUCCESS,
         Ok(Outcome::Cancelled) => ExitCode::from(130),

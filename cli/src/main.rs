@@ -4,6 +4,8 @@ mod attached;
 mod client;
 mod jobs;
 mod local_cluster;
+mod new;
+mod query;
 mod servers;
 mod sql;
 mod submit;
@@ -33,6 +35,8 @@ struct Cli {
 enum Command {
     /// Run a SQL script, or open a SQL shell
     Sql(sql::Args),
+    /// Write a crate with a job and its test
+    New(new::Args),
     /// Run a compiled job on a cluster
     Submit(submit::Args),
     /// List a cluster's jobs
@@ -41,6 +45,8 @@ enum Command {
     Status(jobs::JobArgs),
     /// Print what a job has written to standard output and standard error
     Logs(jobs::LogsArgs),
+    /// Print what a running job's table holds for a key, as JSON
+    Query(query::Args),
     /// End a job now, keeping its last checkpoint
     Cancel(jobs::JobArgs),
     /// Run a job manager and task managers on this machine, until Ctrl-C
@@ -60,6 +66,8 @@ fn main() -> ExitCode {
         Command::List(args) => block_on(jobs::list(args)),
         Command::Status(args) => block_on(jobs::status(args)),
         Command::Logs(args) => block_on(jobs::logs(args)),
+        Command::Query(args) => block_on(query::run(args)),
+        Command::New(args) => new::run(&args),
         Command::Cancel(args) => block_on(jobs::cancel(args)),
         Command::Cluster(args) => block_on(local_cluster::run(args)),
         Command::Jobmanager(args) => block_on(servers::job_manager(args)),

@@ -38,6 +38,7 @@ impl Attempt {
             Err(error) if error.is_transient() => Ending::Transient(error.to_string()),
             Err(error) => Ending::Fatal(error.to_string()),
         };
+        self.cluster.tables.close(&self.status.id);
         let has_finished = matches!(ending, Ending::Finished(_));
         let grace = if has_finished { GRACE_AFTER_SUCCESS } else { GRACE_OTHERWISE };
         let exits = join_all(workers.into_iter().map(|worker| worker.exit(grace))).await;
@@ -80,6 +81,7 @@ impl Attempt {
             workers.push(process);
             links.push(link);
         }
+        self.cluster.tables.open(&status.id, &mut links);
         control::run_attempt(plan, links, &self.abort, |update| {
             self.cluster.tell(Event::Updated { job: status.id.clone(), epoch, update });
         })

@@ -18,6 +18,7 @@ use crate::now;
 use crate::output::OutputLog;
 use crate::records::{RecordFolder, Records};
 use crate::scheduler::{Command, Event, Scheduler};
+use crate::tables::Tables;
 
 enum Message {
     /// With the time at which it happened.
@@ -29,6 +30,7 @@ enum Message {
 #[derive(Clone)]
 pub struct Cluster {
     pub hosts: Hosts,
+    pub tables: Tables,
     pub artifacts: Arc<ArtifactStore>,
     /// Shows no job and no change of state that is not durable.
     pub overview: watch::Receiver<Overview>,
@@ -96,6 +98,7 @@ impl Driver {
         let overview = watch::Sender::new(Overview::default());
         let cluster = Cluster {
             hosts: Hosts::default(),
+            tables: Tables::default(),
             artifacts: Arc::new(ArtifactStore::open(folder.join("artifacts"))?),
             overview: overview.subscribe(),
             checkpoints: folder.join("checkpoints"),

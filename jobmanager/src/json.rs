@@ -83,6 +83,7 @@ fn operator(operator: &OperatorProgress) -> Value {
         "rows-in": operator.rows_in,
         "late-rows": operator.late_rows,
         "future-rows": operator.future_rows,
+        "cannot-replay": operator.cannot_replay,
     })
 }
 

@@ -15,6 +15,7 @@ mod output;
 mod records;
 mod scheduler;
 mod submission;
+mod tables;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -85,7 +85,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+    /// The error for what `catch_unwind` caught.
+    pub fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
         Self::Panic(text.unwrap_or("no message").to_owned())

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::exchange::{AddressedShuffle, Broadcast, Codec, KeyedShuffle, Shuffle};
 use crate::operator::{Context, Operator};
+use crate::query::ParseKey;
 use crate::settings::Settings;
 use crate::sink::Sink;
 use crate::source::Source;
@@ -85,6 +86,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    pub fn cannot_replay(&self) -> bool {
+        matches!(&self.role, Role::Source(source) if !source.can_replay())
+    }
+
     /// Whether the node runs in its producer's task.
     pub fn is_chained(&self) -> bool {
         matches!(self.inputs.as_slice(), [Edge { shuffle: None, .. }])
@@ -102,6 +107,8 @@ pub struct Graph {
     /// Where the clock of a job under test stands.
     pub(crate) stopped_clock: Option<Timestamp>,
     pub(crate) nodes: Vec<Node>,
+    /// The nodes that can be asked for a key.
+    pub(crate) tables: Vec<(usize, ParseKey)>,
 }
 
 impl Graph {
@@ -113,6 +120,7 @@ impl Graph {
             definition: String::new(),
             stopped_clock: None,
             nodes: Vec::new(),
+            tables: Vec::new(),
         }
     }
 
@@ -154,6 +162,31 @@ impl Graph {
         self.add(name, Some(&layout), Role::Sink(sink), vec![input]);
     }
 
+    /// Opens the node of `outlet`, whose input is keyed, to [`Operator::look_up`] from outside.
+    pub fn expose_table(&mut self, outlet: Outlet, parse_key: ParseKey) {
+        self.tables.push((outlet.node, parse_key));
+    }
+
+    /// A line for each node, with the nodes that it reads.
+    pub fn plan(&self) -> String {
+        let line = |(index, node): (usize, &Node)| {
+            let kind = match &node.role {
+                Role::Source(_) if node.cannot_replay() => "source that cannot replay",
+                Role::Source(_) => "source",
+                Role::Sink(_) => "sink",
+                _ if self.tables.iter().any(|&(table, _)| table == index) => "table",
+                _ if node.layout.is_some() => "stateful operator",
+                _ => "operator",
+            };
+            let inputs = node.inputs.iter().map(|edge| {
+                let how = if edge.shuffle.is_some() { "shuffled from" } else { "after" };
+                format!(", {how} {}", edge.from.node)
+            });
+            format!("{index:3}  {}: {kind}{}\n", node.name, inputs.collect::<String>())
+        };
+        self.nodes.iter().enumerate().map(line).collect()
+    }
+
     /// Whether an edge reads `outlet`.
     pub fn is_read(&self, outlet: Outlet) -> bool {
         self.nodes.iter().flat_map(|node| &node.inputs).any(|edge| edge.from == outlet)
@@ -177,7 +210,7 @@ impl Graph {
 
     /// Refuses a job that cannot run.
     pub fn validate(&self) -> Result<()> {
-        if self.sinks().next().is_none() {
+        if self.sinks().next().is_none() && self.tables.is_empty() {
             return Err(Error::Invalid(
                 "the job has no sink, so it would do nothing. Add one".into(),
             ));

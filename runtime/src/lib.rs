@@ -24,6 +24,7 @@ pub mod launch;
 mod metrics;
 pub mod operator;
 pub mod progress;
+pub mod query;
 pub mod settings;
 pub mod sink;
 pub mod source;

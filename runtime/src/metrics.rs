@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use millrace_proto::{OperatorProgress, SlowestSplit};
 use parking_lot::Mutex;
 
+use crate::graph::Node;
+
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 
@@ -29,9 +31,10 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub fn report(&self, name: &str) -> OperatorProgress {
+    pub fn report(&self, node: &Node) -> OperatorProgress {
         OperatorProgress {
-            name: name.to_owned(),
+            name: node.name.clone(),
+            cannot_replay: node.cannot_replay(),
             rows_read: self.rows_read.get(),
             rows_in: self.rows_in.get(),
             late_rows: self.late_rows.get(),

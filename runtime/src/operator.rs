@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use millrace_proto::SubtaskState;
 
 use crate::batch::Batch;
+use crate::keys::Key;
 use crate::metrics::Metrics;
 use crate::state::{Cache, Store};
 pub use crate::task::Output;
@@ -65,6 +66,11 @@ pub trait Operator {
         Ok(())
     }
 
+    /// What is held for `key`, as JSON. Only asked of a node that the graph exposes as a table.
+    fn look_up(&mut self, _key: Key<'_>) -> Result<String> {
+        Err(Error::Internal("an operator without a table was asked for a key".into()))
+    }
+
     /// State of which every subtask has its own copy, such as broadcast rules. It is stored whole.
     fn replica(&self) -> Result<Vec<u8>> {
         Ok(Vec::new())
@@ -95,6 +101,11 @@ impl Context<'_> {
     /// Where the tables and timers of a stateful node live.
     pub fn store(&self) -> &Store {
         self.store
+    }
+
+    /// Whether the job goes on from a checkpoint.
+    pub fn is_restored(&self) -> bool {
+        !self.restored.is_empty()
     }
 
     /// The last watermark that [`Operator::advance`] got before the restored checkpoint.

@@ -63,6 +63,9 @@ pub fn summary(progress: &Progress) -> String {
     if future > 0 {
         text += &format!(", {future} stamped more than a day ahead of the clock");
     }
+    for source in progress.operators.iter().filter(|operator| operator.cannot_replay) {
+        text += &format!(", `{}` cannot replay", source.name);
+    }
     text
 }
 

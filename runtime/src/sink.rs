@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::batch::Batch;
+use crate::operator::Context;
 
 /// One run of a job, from a start or restart to the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,8 +47,24 @@ pub trait Sink: Send + Sync + 'static {
 
 /// Writes one subtask's rows, on its slot's thread.
 pub trait SinkWriter {
+    /// The first call, for a writer that needs to know more of its surroundings.
+    fn start(&mut self, _context: &Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes some rows.
     fn write(&mut self, batch: Batch) -> Result<()>;
+
+    /// The task has run out of input for now.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// No more rows will come, though barriers still do. A sink is not opened again from a
+    /// checkpoint in which all its writers had finished.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// The first phase, at a barrier: closes what was written since the last one.
     fn prepare(&mut self) -> Result<Option<Prepared>> {

@@ -24,6 +24,27 @@ pub trait Source: Send + Sync + 'static {
     fn rows_per_second(&self) -> Option<u64> {
         None
     }
+
+    /// Whether a restart reads exactly the rows that followed the checkpoint.
+    fn can_replay(&self) -> bool {
+        true
+    }
+
+    /// What to do when a subtask has more splits than it should hold open.
+    fn when_crowded(&self) -> Crowding {
+        Crowding::TakeTurns
+    }
+}
+
+/// How a subtask gets through very many splits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Crowding {
+    /// Readers are cheap to open, and are closed to make room for others.
+    TakeTurns,
+    /// A split is not opened until another has ended.
+    Queue,
+    /// Splits have no end, so all are open at once.
+    StayOpen,
 }
 
 /// Reads one split on a slot's thread, so it must not wait for data.

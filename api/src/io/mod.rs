@@ -1,21 +1,36 @@
 //! Where streams start and end.
 
+mod cancellation;
+mod collection;
+mod feed;
 mod files;
 mod generator;
+mod sink;
+mod source;
+mod source_fn;
+#[cfg(test)]
+mod tests;
+mod two_phase;
+mod writer;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
+pub use cancellation::{Cancellation, Cancelled};
+pub use collection::{Collection, collect};
 pub use files::{FileLocation, Files, Json, Text};
 pub use generator::Generator;
 use millrace_connectors::lines;
 use millrace_connectors::print::PrintSink;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::Sink;
-use millrace_runtime::source::Source;
 use serde::Serialize;
+pub use sink::{Run, SinkContext, SinkFn, SinkWriter, sink_fn};
+pub use source::{Next, Source, SourceReader};
+pub use source_fn::{Emitter, SourceFn, source_fn};
+pub use two_phase::TwoPhaseSink;
 
-use crate::error::EngineResult;
+use crate::error::{EngineError, EngineResult};
 use crate::records::{Records, Stamps};
 use crate::{Data, Job, Stream};
 
@@ -37,7 +52,7 @@ impl<T: Data> Stream<T> {
         job: &Job,
         name: &str,
         layout: &str,
-        source: Arc<dyn Source>,
+        source: Arc<dyn millrace_runtime::source::Source>,
         is_bounded: bool,
     ) -> Self {
         let outlet = job.graph(|graph| graph.source(name, layout, source));
@@ -57,6 +72,13 @@ impl<T: Data> Stream<T> {
         let input = self.values(name).forward();
         self.job.graph(|graph| graph.sink(name, input, Arc::new(sink)));
     }
+}
+
+/// Starts a thread for a job's own source or sink.
+fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> EngineResult<()> {
+    let thread = std::thread::Builder::new().name(role.into()).stack_size(8 << 20).spawn(work);
+    let refusal = |cause| format!("cannot start a thread for the {role}: {cause}");
+    thread.map(drop).map_err(|cause| EngineError::Unavailable(refusal(cause)))
 }
 
 /// Prints each row on a line of standard output as soon as it comes, so after a restart some rows

@@ -13,8 +13,8 @@ use crate::error::EngineResult;
 pub struct Windows {
     shape: Shape,
     offset: i64,
-    pub(super) zone: Option<String>,
-    pub(super) uses_clock: bool,
+    pub(crate) zone: Option<String>,
+    pub(crate) uses_clock: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -90,7 +90,7 @@ impl Windows {
         self.shape == Shape::WholeInput
     }
 
-    pub(super) fn cut(&self) -> EngineResult<Cut> {
+    pub(crate) fn cut(&self) -> EngineResult<Cut> {
         Ok(match self.shape {
             Shape::Hopping { size, slide } => {
                 Cut::Aligned(Aligned::hopping(size, slide, self.offset)?)

@@ -4,7 +4,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use millrace_proto::jobs_server::Jobs;
 use millrace_proto::{
     ArtifactChunk, ArtifactId, JobRef, JobStatus, Nothing, OutputRequest, Overview, Presence,
-    StoredOutput, Submission,
+    StoredOutput, Submission, TableKey, TableValue,
 };
 use millrace_runtime::Error;
 use millrace_runtime::cluster::Access;
@@ -45,6 +45,14 @@ impl Jobs for Cluster {
 
     async fn get_overview(&self, _: Request<Nothing>) -> Answer<Overview> {
         Ok(Response::new(self.overview.borrow().clone()))
+    }
+
+    async fn query_table(&self, request: Request<TableKey>) -> Answer<TableValue> {
+        let TableKey { job, table, key } = request.get_ref();
+        // A client would take `Unavailable` for the job manager's own absence.
+        let json = self.tables.ask(&self.find(job)?, table, key).await;
+        let json = json.map_err(|error| Status::failed_precondition(error.to_string()))?;
+        Ok(Response::new(TableValue { json }))
     }
 
     type WatchStream = Answers<JobStatus>;

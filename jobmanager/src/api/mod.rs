@@ -21,8 +21,12 @@ use tonic::{Code, Status};
 use crate::driver::Cluster;
 
 /// The gRPC calls that change nothing. Any call that is not listed needs the full token.
-const READING_CALLS: [&str; 3] =
-    ["/millrace.Jobs/GetOverview", "/millrace.Jobs/Watch", "/millrace.Jobs/ReadOutput"];
+const READING_CALLS: [&str; 4] = [
+    "/millrace.Jobs/GetOverview",
+    "/millrace.Jobs/Watch",
+    "/millrace.Jobs/ReadOutput",
+    "/millrace.Jobs/QueryTable",
+];
 const READS_ONLY: &str = "this token only reads. Use the cluster's own, from `millrace token`";
 
 type Answer<T> = Result<tonic::Response<T>, Status>;

@@ -1,7 +1,10 @@
 //! REST, on Flink's paths.
 
-use axum::extract::{Path, State};
+use std::collections::HashMap;
+
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -21,6 +24,7 @@ pub fn router(cluster: Cluster) -> Router {
         .route("/taskmanagers", view(json::task_managers))
         .route("/jobs/overview", view(json::jobs))
         .route("/jobs/{job}", get(job).patch(cancel))
+        .route("/jobs/{job}/tables/{table}", get(table_value))
         .with_state(cluster)
 }
 
@@ -37,6 +41,28 @@ async fn cancel(State(cluster): State<Cluster>, Path(job): Path<String>) -> Resp
         cluster.tell(Event::Cancel { job: status.id });
         (StatusCode::ACCEPTED, Json(json!({}))).into_response()
     })
+}
+
+/// The key is a parameter, since clients tidy `.` and `..` out of a path and drop an empty part.
+async fn table_value(
+    State(cluster): State<Cluster>,
+    Path((job, table)): Path<(String, String)>,
+    Query(parameters): Query<HashMap<String, String>>,
+) -> Response {
+    let status = match cluster.find(&job) {
+        Ok(status) => status,
+        Err(cause) => return error(StatusCode::NOT_FOUND, &cause.to_string()),
+    };
+    let Some(key) = parameters.get("key") else {
+        return error(StatusCode::BAD_REQUEST, "add `?key=KEY` to the path");
+    };
+    match cluster.tables.ask(&status, &table, key).await {
+        Ok(json) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
+        Err(cause) if cause.is_transient() => {
+            error(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string())
+        }
+        Err(cause) => error(StatusCode::BAD_REQUEST, &cause.to_string()),
+    }
 }
 
 fn with_job(cluster: &Cluster, job: &str, answer: impl FnOnce(JobStatus) -> Response) -> Response {

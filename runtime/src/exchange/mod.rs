@@ -72,6 +72,8 @@ pub(crate) enum Mail {
     /// To sources only.
     Trigger(u64),
     Commit(u64),
+    /// To tables only, with an encoded key.
+    Query(Vec<u8>, crate::query::Reply),
 }
 
 pub(crate) type Inbox = mpsc::UnboundedSender<Mail>;

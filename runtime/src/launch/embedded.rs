@@ -49,6 +49,14 @@ pub struct Finished {
 }
 
 impl Embedded {
+    /// [`Self::run`] for a caller that is not async.
+    pub fn run_to_end(&self, graph: Graph) -> Result<Finished> {
+        let runtime = super::background_runtime()?;
+        let finished = runtime.block_on(self.run(graph, |_| {}));
+        runtime.shutdown_background();
+        finished
+    }
+
     /// Runs the job to its end, resuming from its last checkpoint if there is one.
     pub async fn run(
         &self,

@@ -24,6 +24,20 @@ pub struct Scopes<V> {
 struct Scope<V> {
     table: Table<V>,
     bytes: usize,
+    is_used: bool,
+}
+
+impl<V> Scope<V> {
+    fn new(table: Table<V>) -> Self {
+        Self { table, bytes: 0, is_used: false }
+    }
+
+    fn lend(&mut self, scope: Timestamp, used: &mut Vec<Timestamp>) -> &mut Table<V> {
+        if !std::mem::replace(&mut self.is_used, true) {
+            used.push(scope);
+        }
+        &mut self.table
+    }
 }
 
 impl<V: Values> Scopes<V> {
@@ -37,7 +51,7 @@ impl<V: Values> Scopes<V> {
             while let Some(key) = entries.key() {
                 let (scope, ..) = parse_key(key)?;
                 let table = Table::new(store.clone(), prefix(scope), prototype.empty(), true);
-                tables.insert(scope, Scope { table, bytes: 0 });
+                tables.insert(scope, Scope::new(table));
                 entries.seek(prefix(scope).end());
             }
             entries.status()?;
@@ -55,14 +69,13 @@ impl<V: Values> Scopes<V> {
 
     /// The table of `scope`, created if need be.
     pub fn table(&mut self, scope: Timestamp) -> &mut Table<V> {
-        self.used.push(scope);
         let entry = self.tables.entry(scope).or_insert_with(|| {
             let prefix = Prefix { table: self.id, scope };
             let mut table = Table::new(self.store.clone(), prefix, self.prototype.empty(), false);
             table.index = self.spare.take().unwrap_or_default();
-            Scope { table, bytes: 0 }
+            Scope::new(table)
         });
-        &mut entry.table
+        entry.lend(scope, &mut self.used)
     }
 
     /// The earliest scope that has a table.
@@ -75,10 +88,9 @@ impl<V: Values> Scopes<V> {
         &mut self,
         scopes: impl RangeBounds<Timestamp>,
     ) -> impl DoubleEndedIterator<Item = (Timestamp, &mut Table<V>)> {
-        self.tables.range_mut(scopes).map(|(&scope, entry)| {
-            self.used.push(scope);
-            (scope, &mut entry.table)
-        })
+        self.tables
+            .range_mut(scopes)
+            .map(|(&scope, entry)| (scope, entry.lend(scope, &mut self.used)))
     }
 
     /// Drops every table up to and including the scope `last`.
@@ -97,6 +109,7 @@ impl<V: Values> Cache for Scopes<V> {
     fn tidy(&mut self) -> usize {
         for scope in self.used.drain(..) {
             if let Some(scope) = self.tables.get_mut(&scope) {
+                scope.is_used = false;
                 self.bytes -= scope.bytes;
                 scope.bytes = scope.table.tidy();
                 self.bytes += scope.bytes;

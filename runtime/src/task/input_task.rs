@@ -40,6 +40,7 @@ impl InputTask {
                     self.head.signal(Signal::Commit(checkpoint)).await?;
                     self.head.identity.report(Report::Committed(checkpoint));
                 }
+                Some(Mail::Query(key, reply)) => self.head.answer(&key, reply).await?,
                 Some(Mail::Trigger(_)) | None => {}
             }
         }

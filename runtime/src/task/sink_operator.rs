@@ -19,16 +19,26 @@ pub(super) struct SinkOperator {
     pending: Vec<(u64, Vec<u8>)>,
     /// Covers all that was ever prepared, since a checkpoint may be superseded before it is done.
     durable: Shared<BoxFuture<'static, Result<()>>>,
+    has_finished: bool,
 }
 
 impl SinkOperator {
     pub fn new(sink: Arc<dyn Sink>, writer: Box<dyn SinkWriter>, background: Handle) -> Self {
         let durable = std::future::ready(Ok(())).boxed().shared();
-        Self { sink, writer, background, pending: Vec::new(), durable }
+        Self { sink, writer, background, pending: Vec::new(), durable, has_finished: false }
     }
 
     pub fn write(&mut self, batch: Batch) -> Result<()> {
         self.writer.write(batch)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.writer.flush()
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.has_finished = true;
+        self.writer.finish()
     }
 
     pub fn prepare(&mut self, snapshot: &mut Snapshot) -> Result<()> {
@@ -40,6 +50,7 @@ impl SinkOperator {
         }
         snapshot.state.pending_commits =
             self.pending.iter().map(|(_, what)| what.clone()).collect();
+        snapshot.state.finished = self.has_finished;
         snapshot.durable = Some(self.durable.clone().boxed());
         Ok(())
     }

@@ -167,7 +167,8 @@ impl SlotPlan {
             }
             Role::Operator(create) => Body::Operator(create(&mut context)?),
             Role::Sink(sink) => {
-                let writer = sink.open(&self.attempt.of_sink(&node.name), self.subtask)?;
+                let mut writer = sink.open(&self.attempt.of_sink(&node.name), self.subtask)?;
+                writer.start(&context)?;
                 Body::Sink(SinkOperator::new(sink.clone(), writer, self.background.clone()))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),

@@ -143,7 +143,7 @@ impl SourceTask {
                 self.identity.report(Report::Committed(checkpoint));
                 Ok(())
             }
-            Mail::Delivery(_) => Ok(()),
+            Mail::Delivery(_) | Mail::Query(..) => Ok(()),
         }
     }
 }

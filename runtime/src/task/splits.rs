@@ -8,11 +8,13 @@ use millrace_proto::SplitState;
 
 use crate::Result;
 use crate::batch::Batch;
-use crate::source::{Read, Source, SplitReader};
+use crate::source::{Crowding, Read, Source, SplitReader};
 use crate::time::{self, Timestamp};
 
 /// Bounds file handles and read buffers when there are thousands of splits.
 const MAX_OPEN: usize = 64;
+/// A split that rests until this time waits for another to end.
+const QUEUED: Timestamp = Timestamp::MAX;
 
 struct Split {
     state: SplitState,
@@ -77,6 +79,10 @@ impl Splits {
     }
 
     pub fn read(&mut self, index: usize, max_rows: usize) -> Result<Option<Batch>> {
+        if self.all[index].reader.is_none() && self.is_crowded(Crowding::Queue) {
+            self.rest(index, Duration::MAX);
+            return Ok(None);
+        }
         match self.reader(index)?.read(max_rows)? {
             Read::Rows(batch) => {
                 self.all[index].is_idle = false;
@@ -92,6 +98,10 @@ impl Splits {
                 self.close(index)?;
                 self.ready.remove(&(self.all[index].state.watermark, index));
                 self.all[index].state.finished = true;
+                if let Some(&(_, next)) = self.resting.range((QUEUED, 0)..).next() {
+                    self.resting.remove(&(QUEUED, next));
+                    self.ready.insert((self.all[next].state.watermark, next));
+                }
             }
         }
         Ok(None)
@@ -108,6 +118,10 @@ impl Splits {
         self.all.iter_mut().map(state).collect()
     }
 
+    fn is_crowded(&self, policy: Crowding) -> bool {
+        self.open.len() >= MAX_OPEN && self.source.when_crowded() == policy
+    }
+
     fn rest(&mut self, index: usize, pause: Duration) {
         self.ready.remove(&(self.all[index].state.watermark, index));
         self.resting.insert((time::now().saturating_add(time::millis(pause)), index));
@@ -118,7 +132,7 @@ impl Splits {
             Some(reader) => reader,
             None => {
                 // Splits take turns, so the one opened last is the one needed latest.
-                if self.open.len() >= MAX_OPEN
+                if self.is_crowded(Crowding::TakeTurns)
                     && let Some(latest) = self.open.pop_back()
                 {
                     self.close(latest)?;

@@ -10,8 +10,10 @@ use super::sink_operator::SinkOperator;
 use super::{Output, Report, Reporter, Signal, Snapshot};
 use crate::batch::Batch;
 use crate::exchange::Marker;
+use crate::keys::Key;
 use crate::metrics::Metrics;
 use crate::operator::Operator;
+use crate::query::Reply;
 use crate::state::Store;
 use crate::time::{END_OF_TIME, NO_WATERMARK, Timestamp};
 use crate::{Error, Result};
@@ -93,6 +95,18 @@ impl Stage {
         guarded(&self.identity.name, self.inner.signal(signal, &self.identity)).await
     }
 
+    /// A question that cannot be answered does the job no harm.
+    pub async fn answer(&mut self, key: &[u8], reply: Reply) -> Result<()> {
+        let answer = async {
+            match &mut self.inner.body {
+                Body::Operator(operator) => operator.look_up(Key::new(key)),
+                _ => Err(Error::Invalid("the table's input has ended, and it is gone".into())),
+            }
+        };
+        reply.send(guarded(&self.identity.name, answer).await);
+        guarded(&self.identity.name, self.inner.after_call()).await
+    }
+
     pub fn wake_at(&self) -> Option<Timestamp> {
         let own = match &self.inner.body {
             Body::Operator(operator) => operator.wake_at(),
@@ -154,6 +168,8 @@ impl Inner {
                 self.body = Body::Finished;
                 self.store.make_room(&mut [])?;
             }
+            (Body::Sink(sink), Signal::Flush) => sink.flush()?,
+            (Body::Sink(sink), Signal::Marker(Marker::End)) => sink.finish()?,
             (Body::Sink(sink), Signal::Commit(checkpoint)) => sink.commit(checkpoint).await?,
             _ => {}
         }

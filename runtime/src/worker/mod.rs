@@ -23,6 +23,7 @@ use self::wiring::Wiring;
 use crate::checkpoint::Storage;
 use crate::exchange::{self, Network};
 use crate::graph::Graph;
+use crate::query::Reply;
 use crate::sink::Attempt;
 use crate::state::Budget;
 use crate::task::SlotPlan;
@@ -148,8 +149,7 @@ impl Worker {
         }
         let parts = self.graph.checkpointed().count() * wiring.subtasks.len();
         let checkpoints = Checkpoints::new(storage, parts);
-        let running =
-            Running::new(self.graph.clone(), wiring.inboxes, metrics, checkpoints, events);
+        let running = Running::new(self.graph.clone(), wiring, metrics, checkpoints, events);
         running.run(&mut self.commands, reports, connections).await
     }
 
@@ -187,7 +187,14 @@ impl Worker {
     }
 
     async fn next_command(&mut self) -> Option<Command> {
-        self.commands.next().await?.kind
+        loop {
+            match self.commands.next().await?.kind? {
+                Command::Query(query) => {
+                    Reply { id: query.id, events: self.events.clone() }.not_started();
+                }
+                command => return Some(command),
+            }
+        }
     }
 
     fn slot_folder(&self, subtask: usize) -> PathBuf {

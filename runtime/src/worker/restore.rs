@@ -8,6 +8,7 @@ use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
 use crate::checkpoint::Storage;
 use crate::graph::{Graph, Role};
 use crate::sink::Attempt;
+use crate::source::Read;
 use crate::state::Inherited;
 use crate::time::NO_WATERMARK;
 use crate::{Error, Result, keys};
@@ -96,18 +97,30 @@ fn check_unchanged(
     if !is_same_job {
         return refuse("its definition or arguments have changed".into());
     }
+    if !source.can_replay() {
+        return refuse("the input of a source that cannot replay may have changed".into());
+    }
     if let Some(split) = new.first() {
         return refuse(format!("{split} has been added"));
     }
     for SplitState { name, position, .. } in read {
         let position = position.as_deref().unwrap_or_default();
-        let next =
-            source.verify(name, position).and_then(|()| source.open(name, Some(position))?.read(1));
-        if !matches!(next, Ok(crate::source::Read::End)) {
+        if !ends_at(source, name, position).unwrap_or(false) {
             return refuse(format!("{name} has changed"));
         }
     }
     Ok(())
+}
+
+fn ends_at(source: &dyn crate::source::Source, split: &str, position: &[u8]) -> Result<bool> {
+    source.verify(split, position)?;
+    let mut reader = source.open(split, Some(position))?;
+    loop {
+        match reader.read(1)? {
+            Read::Pending(pause) => std::thread::sleep(pause),
+            next => return Ok(matches!(next, Read::End)),
+        }
+    }
 }
 
 pub(super) fn recover_sinks(

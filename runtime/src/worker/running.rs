@@ -8,15 +8,18 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
-use millrace_proto::{InputEnded, Progress, WorkerCommand};
+use millrace_proto::{InputEnded, Progress, TableQuery, WorkerCommand};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use super::Events;
 use super::checkpoints::Checkpoints;
+use super::wiring::Wiring;
 use crate::exchange::{Inboxes, Mail};
 use crate::graph::Graph;
+use crate::keys::{self, Key};
 use crate::metrics::Metrics;
+use crate::query::{self, Reply};
 use crate::task::Report;
 use crate::{Result, progress};
 
@@ -25,6 +28,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct Running {
     graph: Arc<Graph>,
     inboxes: Arc<Inboxes>,
+    parallelism: usize,
     /// By slot and node.
     metrics: Vec<Vec<Arc<Metrics>>>,
     checkpoints: Checkpoints,
@@ -37,13 +41,22 @@ pub(super) struct Running {
 impl Running {
     pub fn new(
         graph: Arc<Graph>,
-        inboxes: Arc<Inboxes>,
+        Wiring { inboxes, parallelism, .. }: Wiring,
         metrics: Vec<Vec<Arc<Metrics>>>,
         checkpoints: Checkpoints,
         events: Events,
     ) -> Self {
         let committed_tasks = HashMap::new();
-        Self { graph, inboxes, metrics, checkpoints, events, ended_tasks: 0, committed_tasks }
+        Self {
+            graph,
+            inboxes,
+            parallelism,
+            metrics,
+            checkpoints,
+            events,
+            ended_tasks: 0,
+            committed_tasks,
+        }
     }
 
     pub async fn run(
@@ -83,7 +96,21 @@ impl Running {
                 self.checkpoints.complete(id);
                 tasks.for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
             }
+            Some(Command::Query(query)) => self.route(&query),
             _ => {}
+        }
+    }
+
+    /// Passes a question to the subtask that owns its key, if that is one of this worker's.
+    fn route(&self, query: &TableQuery) {
+        let reply = Reply { id: query.id, events: self.events.0.clone() };
+        let (node, key) = match query::resolve(&self.graph, query) {
+            Ok(resolved) => resolved,
+            Err(error) => return reply.send(Err(error)),
+        };
+        let subtask = keys::owner(Key::new(&key).group, self.parallelism);
+        if let Some((inbox, _)) = self.inboxes.get(&(node as u32, subtask as u32)) {
+            let _ = inbox.send(Mail::Query(key, reply));
         }
     }
 
@@ -116,9 +143,7 @@ impl Running {
     fn report_progress(&self) {
         let slots = self.metrics.iter().map(|slot| {
             let nodes = slot.iter().zip(&self.graph.nodes);
-            Progress {
-                operators: nodes.map(|(metrics, node)| metrics.report(&node.name)).collect(),
-            }
+            Progress { operators: nodes.map(|(metrics, node)| metrics.report(node)).collect() }
         });
         self.events.say(Said::Progress(progress::total(&slots.collect::<Vec<_>>())));
     }
