@@ -1,0 +1,9 @@
+//! Millrace as its users meet it: real executables, real clusters, real signals.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test code")]
+
+mod bad_input;
+mod commands;
+mod harness;
+mod payments;
+mod recovery;
