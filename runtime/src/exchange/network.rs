@@ -131,7 +131,10 @@ impl Peer {
         let mut request = Request::new(UnboundedReceiverStream::new(queued));
         let pass = tonic::metadata::MetadataValue::from_bytes(&pass(token, attempt));
         request.metadata_mut().insert_bin(PASS_HEADER, pass);
+        let keep_open = frames.clone();
         let transfer = async move {
+            // If the stream ended with a failed slot, the peer's complaint could hide the cause.
+            let _keep_open = keep_open;
             let lost = |cause: &dyn std::fmt::Display| {
                 Error::Unavailable(format!("lost the connection to the worker at {url}: {cause}"))
             };
