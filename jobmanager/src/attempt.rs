@@ -56,7 +56,7 @@ impl Attempt {
         let description = self.record.description.clone().unwrap_or_default();
         let storage = Storage::open(status.checkpoint_folder.as_ref())?;
         let plan = Plan {
-            lineage: status.id.clone(),
+            lineage: self.record.lineage.clone(),
             last_epoch: epoch.saturating_sub(1),
             fingerprint: description.fingerprint,
             restored: storage.latest_since(status.last_checkpoint.map(|last| last.id)).await?,

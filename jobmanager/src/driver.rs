@@ -130,8 +130,7 @@ impl Driver {
             match tokio::time::timeout(wait, self.messages.recv()).await {
                 Ok(Some(Message::Event(event, at))) => self.handle(event, at).await?,
                 Ok(Some(Message::Submit(record, answer))) => {
-                    let parallelism = status_of(&record).parallelism;
-                    let verdict = self.scheduler.admit(parallelism, record.platform.as_deref());
+                    let verdict = self.scheduler.admit(&record);
                     if verdict.is_ok() {
                         self.hold_artifact(&record).await;
                         self.handle(Event::Submitted(record), now()).await?;

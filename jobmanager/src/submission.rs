@@ -49,13 +49,17 @@ pub async fn submit(cluster: Cluster, submission: Submission) -> Result<JobStatu
         ..JobStatus::default()
     };
     let (program, description, status) = (Some(program), Some(description), Some(status));
-    let record = JobRecord { program, description, platform, epoch: 0, status };
+    let mut record =
+        JobRecord { program, description, platform, epoch: 0, status, lineage: id.clone() };
 
     let storage = Storage::open(&folder)?;
     let added = async {
         if let Some(savepoint) = &submission.savepoint {
-            refuse_if_in_use(&cluster, savepoint.as_ref())?;
-            storage.adopt(savepoint.as_ref()).await?;
+            // Early, since a running job deletes its files from under the copy.
+            let jobs = cluster.overview.borrow().jobs.clone();
+            let is_owner = |job: &&JobStatus| Path::new(savepoint).ends_with(&job.id);
+            scheduler::refuse_twin(jobs.iter().filter(is_owner))?;
+            record.lineage = storage.adopt(savepoint.as_ref()).await?.lineage;
         }
         patiently(&cluster, || cluster.submit(record.clone())).await
     };
@@ -116,19 +120,4 @@ async fn describe(
             START_TIMEOUT.as_secs()
         ))),
     }
-}
-
-/// Two jobs that went on from one checkpoint would each commit the same output.
-fn refuse_if_in_use(cluster: &Cluster, savepoint: &Path) -> Result<()> {
-    let overview = cluster.overview.borrow();
-    let is_owner = |job: &&JobStatus| {
-        !job.state().has_ended() && savepoint.file_name().is_some_and(|name| *name == *job.id)
-    };
-    overview.jobs.iter().find(is_owner).map_or(Ok(()), |job| {
-        Err(Error::Invalid(format!(
-            "{} belongs to a job that has not ended. First run `millrace cancel {}`",
-            savepoint.display(),
-            job.id
-        )))
-    })
 }

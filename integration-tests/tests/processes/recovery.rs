@@ -12,6 +12,9 @@ use crate::harness::{Cluster, Process, Sandbox, eventually};
 use crate::payments::assert_exact;
 
 const ROWS: u64 = 40_000;
+/// Rows per second, for runs that must not end by themselves and for those that should.
+const SLOW: u64 = 1000;
+const FAST: u64 = 1_000_000;
 
 /// Submits a job that takes at least `seconds`.
 fn submit(cluster: &Cluster, parallelism: u32, seconds: u64) -> Process {
@@ -30,8 +33,7 @@ fn has_checkpoint(job: &Value) -> bool {
 fn kill_at_random(seed: u64) {
     let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(seed));
     let mut cluster = Cluster::start(&sandbox, &[2, 1, 2]);
-    let calm = format!("test-job -p 4 -- payments {ROWS} 1000000 --output calm");
-    cluster.submit(&calm).wait().succeeded();
+    sandbox.run(&format!("test-job payments {ROWS} {FAST} --output calm")).succeeded();
 
     let mut job = submit(&cluster, 4, 8);
     let mut status = cluster.job_when("it is submitted", |job| job["end-time"] == -1);
@@ -73,17 +75,19 @@ fn killing_task_managers_and_workers_changes_no_result() {
 #[test]
 fn a_killed_embedded_job_resumes_at_any_parallelism() {
     let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(1));
-    let job = |parallelism| format!("test-job payments {ROWS} 5000 --output out -p {parallelism}");
+    let job = |parallelism, rate| {
+        format!("test-job payments {ROWS} {rate} --output out -p {parallelism}")
+    };
     for parallelism in [2, 1, 3, 5, 1] {
         let before = sandbox.committed("out/rows").len();
-        let mut process = sandbox.start(&job(parallelism));
+        let mut process = sandbox.start(&job(parallelism, SLOW));
         eventually("more output", || {
             assert!(!process.has_ended(), "{}", process.stderr());
-            (sandbox.committed("out/rows").len() > before + 1000).then_some(())
+            (sandbox.committed("out/rows").len() > before + 500).then_some(())
         });
         sleep(Duration::from_millis(random.random_range(0..100)));
     }
-    let ran = sandbox.run(&job(3)).succeeded();
+    let ran = sandbox.run(&job(3, FAST)).succeeded();
     assert!(ran.stderr.contains("resumed from checkpoint"), "{}", ran.stderr);
     assert_exact(&sandbox, "out", ROWS);
 }
@@ -92,16 +96,25 @@ fn a_killed_embedded_job_resumes_at_any_parallelism() {
 fn a_cancelled_job_goes_on_from_its_checkpoint_at_any_parallelism() {
     let sandbox = Sandbox::new();
     let cluster = Cluster::start(&sandbox, &[2, 2, 1]);
-    let job = |flags: &str| format!("test-job {flags} -- payments {ROWS} 5000 --output out");
+    let job =
+        |flags: &str, rate| format!("test-job {flags} -- payments {ROWS} {rate} --output out");
     let mut from = String::new();
     for parallelism in [2, 1, 3, 5] {
-        cluster.submit(&job(&format!("-d -p {parallelism} {from}"))).wait().succeeded();
+        cluster.submit(&job(&format!("-d -p {parallelism} {from}"), SLOW)).wait().succeeded();
         let status = cluster.job_when("a checkpoint", has_checkpoint);
-        from = format!("--from-savepoint {}", status["checkpoints"]["folder"].as_str().unwrap());
-        cluster.submit(&job(&from)).wait().failed(&["has not ended", "millrace cancel"]);
+        let own = format!("--from-savepoint {}", status["checkpoints"]["folder"].as_str().unwrap());
+        if parallelism == 1 {
+            for twin in [&own, &from] {
+                cluster
+                    .submit(&job(twin, SLOW))
+                    .wait()
+                    .failed(&["has not ended", "millrace cancel"]);
+            }
+        }
+        from = own;
         assert_eq!(cluster.run("cancel test-job --json").json()["state"], "CANCELED");
     }
-    cluster.submit(&job(&format!("-p 4 {from}"))).wait().succeeded();
+    cluster.submit(&job(&format!("-p 4 {from}"), FAST)).wait().succeeded();
     assert_exact(&sandbox, "out", ROWS);
 }
 

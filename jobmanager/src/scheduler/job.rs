@@ -71,6 +71,10 @@ impl Job {
         self.record.platform.as_deref()
     }
 
+    pub fn lineage(&self) -> &str {
+        &self.record.lineage
+    }
+
     /// Of the attempt under way.
     pub fn epoch(&self) -> Option<u64> {
         self.attempt.as_ref().map(|attempt| attempt.epoch)

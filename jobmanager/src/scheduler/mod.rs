@@ -97,8 +97,11 @@ impl Scheduler {
     }
 
     /// Refuses a job for which there are too few slots. Those that restarting jobs need are taken.
-    pub fn admit(&self, parallelism: u32, platform: Option<&str>) -> Result<()> {
-        let hosts = self.hosts_for(platform);
+    pub fn admit(&self, record: &JobRecord) -> Result<()> {
+        let relatives = self.jobs.iter().filter(|job| job.lineage() == record.lineage);
+        refuse_twin(relatives.map(|job| &job.status))?;
+        let parallelism = record.status.as_ref().map_or(0, |status| status.parallelism);
+        let hosts = self.hosts_for(record.platform.as_deref());
         let promised = self.jobs.iter().filter(|job| job.needs_slots());
         let promised: u32 = promised.map(|job| job.status.parallelism).sum();
         let free = hosts.iter().map(|host| host.slots).sum::<u32>().saturating_sub(promised);
@@ -209,6 +212,17 @@ impl Scheduler {
         let &(_, oldest) = ends.iter().min().filter(|_| ends.len() > HISTORY)?;
         Some(Command::Forget(self.jobs.remove(oldest).record()))
     }
+}
+
+/// Refuses to go on from the checkpoints of `relatives` while one of them still does: each would
+/// commit the same output, and clear away the other's.
+pub fn refuse_twin<'a>(mut relatives: impl Iterator<Item = &'a JobStatus>) -> Result<()> {
+    relatives.find(|job| !job.state().has_ended()).map_or(Ok(()), |job| {
+        Err(Error::Invalid(format!(
+            "a job that writes the same output has not ended. First run `millrace cancel {}`",
+            job.id
+        )))
+    })
 }
 
 /// The task manager with the most free slots among those that can run a program.

@@ -19,7 +19,7 @@ impl Storage {
 
     /// Copies and verifies the newest checkpoint in another job's folder, so that neither job's
     /// clean-up harms the other.
-    pub async fn adopt(&self, folder: &Path) -> Result<()> {
+    pub async fn adopt(&self, folder: &Path) -> Result<Checkpoint> {
         let empty = || {
             Error::Checkpoint(format!(
                 "there is no completed checkpoint in {}. Give the checkpoint folder that `millrace \
@@ -30,6 +30,12 @@ impl Storage {
         if !folder.is_dir() {
             return Err(empty());
         }
+        // A folder that cannot be claimed for being read-only has no job running in it.
+        let claim = crate::cluster::try_claim(folder);
+        if matches!(claim, Ok(None)) {
+            let folder = folder.display();
+            return Err(Error::Checkpoint(format!("a job is running in {folder}. Stop it first")));
+        }
         let source = Storage::open(folder)?;
         let mut checkpoint = source.latest().await?.ok_or_else(empty)?;
         for state in checkpoint.states.iter_mut().filter(|state| !state.files.is_empty()) {
@@ -38,6 +44,6 @@ impl Storage {
             source.download_folder(&state.files, scratch.path()).await?;
             state.files = self.upload_folder(checkpoint.id, scratch.path(), &[]).await?;
         }
-        self.store(&checkpoint).await
+        self.store(&checkpoint).await.map(|()| checkpoint)
     }
 }

@@ -112,7 +112,7 @@ impl From<Status> for Error {
                 Self::Invalid(status.message().to_owned())
             }
             _ => Self::Unavailable(format!(
-                "no answer from the job manager: {}",
+                "lost touch with the job manager: {}",
                 std::error::Error::source(&status).map_or(status.message().into(), root_cause)
             )),
         }
