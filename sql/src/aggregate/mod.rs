@@ -13,10 +13,14 @@ mod exact;
 mod fold;
 mod form;
 mod least;
+#[cfg(test)]
+pub(crate) mod model;
 mod program;
 mod sequence;
 mod series;
 mod sum;
+#[cfg(test)]
+mod tests;
 mod variance;
 
 use arrow::datatypes::DataType;

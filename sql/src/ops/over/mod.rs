@@ -8,6 +8,8 @@ mod partitions;
 mod pending;
 mod positions;
 mod reach;
+#[cfg(test)]
+mod tests;
 mod timed;
 mod updating;
 mod walk;

@@ -3,6 +3,8 @@
 mod function;
 mod net;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,5 +1,8 @@
 //! `GROUP BY` and `DISTINCT` without a window: a result for each key, updated as rows come and go.
 
+#[cfg(test)]
+mod tests;
+
 use std::iter::once;
 use std::sync::Arc;
 use std::time::Duration;
