@@ -41,6 +41,11 @@ trait Kept: Default + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Adds `value` `weight` times, or removes it.
     fn add(&mut self, value: &[u8], weight: i64);
 
+    /// Applies one of the [`Self::changes`] of rows that were combined.
+    fn merge(&mut self, value: &[u8], weight: i64) {
+        self.add(value, weight);
+    }
+
     /// In the order of arrival.
     fn values(&self) -> impl DoubleEndedIterator<Item = &Blob>;
 
@@ -69,7 +74,7 @@ impl<K: Kept> Fold for Sequence<K> {
     }
 
     fn merge(&self, kept: &mut K, other: &K) {
-        other.changes().for_each(|(value, weight)| kept.add(value, weight));
+        other.changes().for_each(|(value, weight)| kept.merge(value, weight));
     }
 
     fn result(&self, kept: &K, results: &mut Results) {
@@ -161,15 +166,15 @@ struct Occurrences {
     owed: i64,
 }
 
-impl Kept for Retractable {
-    fn add(&mut self, value: &[u8], weight: i64) {
+impl Retractable {
+    fn change(&mut self, value: &[u8], weight: i64, pays_debts: bool) {
         let occurrences = self.by_value.entry(Blob::own(value)).or_default();
         if weight < 0 {
             match occurrences.arrivals.pop() {
                 Some(arrival) => _ = self.by_arrival.remove(&arrival),
                 None => occurrences.owed += 1,
             }
-        } else if occurrences.owed > 0 {
+        } else if pays_debts && occurrences.owed > 0 {
             occurrences.owed -= 1;
         } else {
             let arrival = self.by_arrival.last_key_value().map_or(0, |(last, _)| last + 1);
@@ -179,6 +184,17 @@ impl Kept for Retractable {
         if occurrences.owed == 0 && occurrences.arrivals.is_empty() {
             self.by_value.remove(value);
         }
+    }
+}
+
+impl Kept for Retractable {
+    /// While rows are combined, what is owed is meant for a value that came before all of them.
+    fn add(&mut self, value: &[u8], weight: i64) {
+        self.change(value, weight, false);
+    }
+
+    fn merge(&mut self, value: &[u8], weight: i64) {
+        self.change(value, weight, true);
     }
 
     fn values(&self) -> impl DoubleEndedIterator<Item = &Blob> {

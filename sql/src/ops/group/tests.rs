@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::thread::sleep;
 use std::time::Duration;
 
 use millrace_runtime::testing::Stage;
@@ -145,15 +144,15 @@ fn a_total_has_one_row_even_of_nothing() {
 #[test]
 fn a_group_starts_afresh_once_it_has_expired() {
     let script = Script::of(&[&[Row::at(0, 1, 10)], &[Row::at(0, 1, 5)]]);
-    let stages = [Stage::new(1).until(1), Stage::new(2).until(1), Stage::new(1)];
-    for (millis, last) in [(20, &["+1|5"][..]), (3_600_000, &["-1|10", "+1|15"])] {
-        let ttl = Some(Duration::from_millis(millis));
-        let spec = GroupSpec { ttl, ..spec(&[KEY], &[call(Function::Sum, &[INT])], false) };
-        let outcome = run(&script, &stages, |graph, input| {
-            sleep(Duration::from_millis(25));
-            add_group(graph, input, spec.clone())
-        });
-        assert_eq!(outcome.stages[2], last);
+    let ttl = Some(Duration::from_millis(100));
+    let spec = GroupSpec { ttl, ..spec(&[KEY], &[call(Function::Sum, &[INT])], false) };
+    for (clock, last) in [(100, &["+1|5"][..]), (99, &["-1|10", "+1|15"])] {
+        let stages = [
+            Stage::new(1).at(0).until(1),
+            Stage::new(2).at(clock).until(1),
+            Stage::new(1).at(clock),
+        ];
+        assert_eq!(run_group(&script, &stages, &spec).stages[2], last);
     }
 }
 

@@ -1,5 +1,3 @@
-use std::thread::sleep;
-
 use arrow::datatypes::DataType;
 use millrace_runtime::testing::Stage;
 use rand::prelude::*;
@@ -213,15 +211,13 @@ fn a_row_leaves_once_the_watermark_has_passed_all_that_it_looks_at() {
 #[test]
 fn in_processing_time_rows_leave_at_once_and_are_forgotten_by_the_clock() {
     let script = Script::of(&[&[Row::at(0, 0, 1), Row::at(0, 0, 2)], &[Row::at(0, 0, 4)]]);
-    let stages = [Stage::new(1).until(1), Stage::new(2).until(1), Stage::new(1)];
+    let stages =
+        [Stage::new(1).at(0).until(1), Stage::new(2).at(21).until(1), Stage::new(1).at(21)];
     let order = Order::Time(Clock::Processing);
     let recent = spec(order.clone(), &sum_over(Units::Range, Some(-20), 0));
     let ttl = Some(Duration::from_millis(20));
     for spec in [recent, OverSpec { ttl, ..spec(order, &sum_over(Units::Range, None, 0)) }] {
-        let outcome = run(&script, &stages, |graph, input| {
-            sleep(Duration::from_millis(25));
-            add_over(graph, input, spec.clone())
-        });
+        let outcome = run_over(&script, &stages, &spec);
         assert_eq!(results(&outcome), [&["1", "3"][..], &[], &["4"]]);
     }
 }

@@ -1,10 +1,8 @@
 use std::collections::BTreeMap;
-use std::thread::sleep;
-use std::time::Duration;
 
 use chrono_tz::Tz;
 use millrace_runtime::testing::Stage;
-use millrace_runtime::time::{self, Calendar};
+use millrace_runtime::time::Calendar;
 use millrace_runtime::window::{Aligned, Windows};
 use rand::prelude::*;
 
@@ -199,20 +197,17 @@ fn attached_windows_close_with_the_calendar_days_that_they_come_from() {
 #[test]
 fn processing_time_windows_close_by_the_clock_whatever_the_event_time() {
     let script = Script::of(&[&[Row::at(900, 1, 1), Row::at(0, 1, 2)], &[Row::at(5, 1, 4)]]);
-    let stages = [Stage::new(2).until(1), Stage::new(1).until(1), Stage::new(3)];
-    for windows in [tumbling(20), Windows::Session(20), Windows::Stagger(20)] {
+    let paused = [1005, 1019, 1030].map(|clock| Stage::new(2).at(clock).until(1));
+    let stages = [&paused[..], &[Stage::new(3).at(1040)]].concat();
+    let cases = [
+        (tumbling(20), "+1|3|1000|1020|1019"),
+        (Windows::Session(20), "+1|3|1005|1025|1024"),
+        (Windows::Stagger(20), "+1|3|1005|1025|1024"),
+    ];
+    for (windows, first) in cases {
         let windowing = Windowing::Assigned { windows, clock: Clock::Processing };
-        let (spec, started) = (WindowGroupSpec { windowing, ..sums(windows, false) }, time::now());
-        let outcome = run(&script, &stages, |graph, input| {
-            sleep(Duration::from_millis(25));
-            add_window_group(graph, input, spec.clone())
-        });
-        let emitted = [outcome.stages[..2].concat(), outcome.stages[2].clone()];
-        for (emitted, sum) in emitted.iter().zip([3, 4]) {
-            let cells: Vec<i64> =
-                emitted.concat().split('|').map(|it| it.parse().unwrap()).collect();
-            assert_eq!((cells[1], cells[3] - cells[2]), (sum, 20), "{emitted:?}");
-            assert!((started..=time::now()).contains(&cells[2]));
-        }
+        let spec = WindowGroupSpec { windowing, ..sums(windows, false) };
+        let outcome = run_windows(&script, &stages, &spec);
+        assert_eq!(outcome.stages, [&[][..], &[], &[first], &["+1|4|1040|1060|1059"]]);
     }
 }
