@@ -1,7 +1,7 @@
 //! `OVER` in any order, on rows that may be retracted.
 //!
-//! One new row can change every result of its partition. So changes are gathered for a while, and
-//! then each partition that they touch is walked as it was and as it is.
+//! One new row can change every result of its partition. So changes are gathered, for longer as
+//! that gets more costly, and then each partition that they touch is walked as it was and as it is.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use millrace_runtime::batch::{BATCH_ROWS, Batch};
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::operator::{Context, Operator, Output};
-use millrace_runtime::state::{Cache, Expiry, KeyIndex, Lists, Slot, Store, Table, Values};
+use millrace_runtime::state::{Cache, Entries, Expiry, Lists, Slot, Store, Table, Values};
 use millrace_runtime::time::{self, Timestamp};
 use millrace_runtime::{Result, async_trait};
 
@@ -28,8 +28,20 @@ use crate::ops::common::{FOLD_MILLIS, emit_all, expiry};
 
 /// How many partitions are brought into memory at a time.
 const PARTITIONS_PER_READ: usize = 256;
+/// Changes gather for at least this many times as long as the last ones took to apply.
+const REST_FACTOR: i64 = 2;
 
 pub(super) struct UpdatingOver {
+    /// Each partition's changes that are yet to be applied: whether it retracts, and the sized row.
+    gathered: Table<Lists>,
+    applied: Applied,
+    /// When to apply them at the latest, if there are any.
+    due: Option<Timestamp>,
+    rests_until: Timestamp,
+}
+
+/// The rows whose results have been emitted.
+struct Applied {
     spec: OverSpec,
     order: Vec<SortKey>,
     functions: Arc<Functions>,
@@ -37,17 +49,11 @@ pub(super) struct UpdatingOver {
     partitions: Table<Lists>,
     expiry: Expiry,
     store: Store,
-    gathered: Gathered,
-    max_bytes: usize,
-    due: Option<Timestamp>,
 }
 
-#[derive(Default)]
-struct Gathered {
-    keys: KeyIndex,
-    rows: Packed,
-    /// For each key, its rows and whether each is retracted.
-    changes: Vec<Vec<(usize, bool)>>,
+fn write_row(row: &[u8], out: &mut Vec<u8>) {
+    encoding::put_u32(out, row.len() as u32);
+    out.extend_from_slice(row);
 }
 
 /// The old and the new rows of several partitions.
@@ -61,24 +67,20 @@ struct Revision {
 
 impl Revision {
     /// A retraction takes the latest equal row. One that finds none, which has expired, is ignored.
-    fn add(
-        &mut self,
-        slot: Slot,
-        stored: &[u8],
-        changes: &[(usize, bool)],
-        rows: &Packed,
-    ) -> Result<()> {
+    fn add(&mut self, slot: Slot, stored: &[u8], changes: &[u8]) -> Result<()> {
         let (start, mut reader) = (self.rows.len(), Reader::new(stored));
         while !reader.rest().is_empty() {
             self.rows.push(reader.sized()?);
             self.presence.push([true, true]);
         }
         let mut retracted: HashMap<&[u8], usize> = HashMap::new();
-        for &(row, is_retraction) in changes {
-            if is_retraction {
-                *retracted.entry(rows.get(row)).or_default() += 1;
+        let mut changes = Reader::new(changes);
+        while !changes.rest().is_empty() {
+            let ([is_retraction], row) = (changes.array()?, changes.sized()?);
+            if is_retraction != 0 {
+                *retracted.entry(row).or_default() += 1;
             } else {
-                self.rows.push(rows.get(row));
+                self.rows.push(row);
                 self.presence.push([false, true]);
             }
         }
@@ -124,17 +126,48 @@ impl UpdatingOver {
         functions: Arc<Functions>,
         context: &Context<'_>,
     ) -> Result<Self> {
-        Ok(Self {
+        let store = context.store();
+        let applied = Applied {
             spec: spec.clone(),
             order: order.to_vec(),
             functions,
-            partitions: Table::open(context.store(), "partitions", Lists::default())?,
-            expiry: expiry(context.store(), spec.ttl)?,
-            store: context.store().clone(),
-            gathered: Gathered::default(),
-            max_bytes: context.buffer_budget,
-            due: None,
+            partitions: Table::open(store, "partitions", Lists::default())?,
+            expiry: expiry(store, spec.ttl)?,
+            store: store.clone(),
+        };
+        let (gathered, now) = (Table::open(store, "gathered", Lists::default())?, time::now());
+        Ok(Self {
+            due: (!gathered.is_resident()).then_some(now),
+            gathered,
+            applied,
+            rests_until: now,
         })
+    }
+
+    async fn apply(&mut self, out: &mut Output) -> Result<()> {
+        let (started, mut scan) = (time::now(), self.gathered.scan()?);
+        while let Some(changes) = scan.next_piece(PARTITIONS_PER_READ)? {
+            self.applied.apply(changes, out).await?;
+        }
+        drop(scan);
+        let now = time::now();
+        (self.due, self.rests_until) = (None, now + REST_FACTOR * (now - started));
+        self.gathered.clear()
+    }
+}
+
+impl Applied {
+    async fn apply(&mut self, changes: Entries<'_, Lists>, out: &mut Output) -> Result<()> {
+        let slots = self.partitions.locate(changes.keys.picked(changes.slots))?;
+        let mut revision = Revision::default();
+        for (index, (&pick, &slot)) in changes.slots.iter().zip(&slots).enumerate() {
+            revision.add(slot, self.partitions.values.get(slot), changes.values.get(pick))?;
+            if revision.rows.len() >= BATCH_ROWS || index + 1 == slots.len() {
+                emit_all(self.revise(&std::mem::take(&mut revision))?, out).await?;
+            }
+        }
+        self.expiry.renew(changes.keys.picked(changes.slots))?;
+        self.store.make_room(&mut [&mut self.partitions, &mut self.expiry])
     }
 
     /// Stores the new rows of `revision`, and returns how the results have changed.
@@ -150,8 +183,7 @@ impl UpdatingOver {
             self.partitions.values.edit(*slot, |stored| {
                 stored.clear();
                 for &row in sorted.iter().filter(|&&row| revision.presence[row as usize][1]) {
-                    encoding::put_u32(stored, revision.rows.get(row as usize).len() as u32);
-                    stored.extend_from_slice(revision.rows.get(row as usize));
+                    write_row(revision.rows.get(row as usize), stored);
                 }
             });
         }
@@ -208,57 +240,47 @@ impl UpdatingOver {
 
 #[async_trait(?Send)]
 impl Operator for UpdatingOver {
-    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+    async fn process(&mut self, _: usize, batch: Batch, _: &mut Output) -> Result<()> {
         let Keyed { keys, rows: changes } = batch.downcast::<Keyed<Changes>>()?;
-        let (rows, gathered) =
-            (encode_rows(changes.rows.columns(), changes.len())?, &mut self.gathered);
-        for (row, key) in keys.iter().enumerate() {
-            let slot = gathered.keys.insert(key) as usize;
-            gathered.changes.resize_with(gathered.keys.keys().len(), Vec::new);
-            gathered.changes[slot].push((gathered.rows.len(), changes.is_retraction(row)));
-            gathered.rows.push(rows.get(row));
+        let rows = encode_rows(changes.rows.columns(), changes.len())?;
+        for (row, slot) in self.gathered.locate_to_append(keys.iter()).into_iter().enumerate() {
+            self.gathered.values.append(slot, |out| {
+                out.push(changes.is_retraction(row).into());
+                write_row(rows.get(row), out);
+            });
         }
-        self.due.get_or_insert_with(|| time::now() + FOLD_MILLIS);
-        let bytes = gathered.keys.byte_size() + gathered.rows.byte_len() + 24 * gathered.rows.len();
-        if bytes > self.max_bytes { self.flush(out).await } else { Ok(()) }
-    }
-
-    async fn flush(&mut self, out: &mut Output) -> Result<()> {
-        let Gathered { keys, rows, changes } = std::mem::take(&mut self.gathered);
-        self.due = None;
-        for picks in Vec::from_iter(0..changes.len() as u32).chunks(PARTITIONS_PER_READ) {
-            let slots = self.partitions.locate(keys.keys().picked(picks))?;
-            let mut revision = Revision::default();
-            for (index, (&pick, slot)) in picks.iter().zip(slots).enumerate() {
-                revision.add(
-                    slot,
-                    self.partitions.values.get(slot),
-                    &changes[pick as usize],
-                    &rows,
-                )?;
-                if revision.rows.len() >= BATCH_ROWS || index + 1 == picks.len() {
-                    emit_all(self.revise(&std::mem::take(&mut revision))?, out).await?;
-                }
-            }
-            self.expiry.renew(keys.keys().picked(picks))?;
-            self.store.clone().make_room(&mut self.state())?;
-        }
+        self.due.get_or_insert_with(|| self.rests_until.max(time::now() + FOLD_MILLIS));
         Ok(())
     }
 
+    async fn flush(&mut self, out: &mut Output) -> Result<()> {
+        match self.due {
+            Some(_) if self.rests_until <= time::now() => self.apply(out).await,
+            due => {
+                self.due = due.map(|_| self.rests_until);
+                Ok(())
+            }
+        }
+    }
+
     fn wake_at(&self) -> Option<Timestamp> {
-        self.due.into_iter().chain(self.expiry.wake_at()).min()
+        self.due.into_iter().chain(self.applied.expiry.wake_at()).min()
     }
 
     async fn wake(&mut self, now: Timestamp, out: &mut Output) -> Result<()> {
         self.flush(out).await?;
-        for slot in self.partitions.locate(self.expiry.take_expired(now)?.iter())? {
-            self.partitions.values.edit(slot, Vec::clear);
+        let Applied { partitions, expiry, .. } = &mut self.applied;
+        for slot in partitions.locate(expiry.take_expired(now)?.iter())? {
+            partitions.values.edit(slot, Vec::clear);
         }
         Ok(())
     }
 
+    async fn finish(&mut self, out: &mut Output) -> Result<()> {
+        self.apply(out).await
+    }
+
     fn state(&mut self) -> Vec<&mut dyn Cache> {
-        vec![&mut self.partitions, &mut self.expiry]
+        vec![&mut self.gathered, &mut self.applied.partitions, &mut self.applied.expiry]
     }
 }
