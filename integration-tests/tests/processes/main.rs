@@ -6,4 +6,5 @@ mod bad_input;
 mod commands;
 mod harness;
 mod payments;
+mod random_queries;
 mod recovery;
