@@ -4,12 +4,14 @@ use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::new_empty_array;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use millrace_connectors::columnar::{Format, JsonOptions};
 use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
 use millrace_runtime::{Error, IoContext, Result};
-use millrace_sql::batch::Changes;
+use millrace_sql::batch::{Changes, record_batch};
+use millrace_sql::tables::interval_as_text;
 
 #[derive(Clone)]
 pub struct JsonLines {
@@ -25,16 +27,21 @@ impl JsonLines {
             true => Format::DebeziumJson { json, schema_included: false },
             false => Format::Json(json),
         };
-        format.encoder(schema).map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Self { schema: schema.clone(), format, reader_left: Arc::default() })
+        let fields = schema.fields().iter().map(|field| {
+            let shown = interval_as_text(&new_empty_array(field.data_type()));
+            Field::new(field.name(), shown.data_type().clone(), true)
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        format.encoder(&schema).map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(Self { schema, format, reader_left: Arc::default() })
     }
 
     pub fn print(&self, changes: &Changes) -> Result<()> {
+        let columns = changes.rows.columns().iter().map(interval_as_text).collect();
+        let rows = record_batch(self.schema.clone(), columns, changes.len())?;
         let mut lines = Vec::new();
         (self.format.encoder(&self.schema))
-            .and_then(|mut encoder| {
-                encoder.encode(&changes.rows, changes.retracted.as_ref(), &mut lines)
-            })
+            .and_then(|mut encoder| encoder.encode(&rows, changes.retracted.as_ref(), &mut lines))
             .map_err(|error| Error::Value(error.to_string()))?;
         let written = std::io::stdout().write_all(&lines);
         if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {

@@ -18,6 +18,9 @@ use super::worker::JobInScript;
 use super::{located, text_table};
 use crate::client::ClusterArgs;
 
+const NEVER_ENDS: &str = "this job's input does not end, so the statements after it will not run. \
+                          To run INSERTs together, put them in EXECUTE STATEMENT SET BEGIN … END";
+
 pub struct Runner<'a> {
     session: Session,
     cluster: Option<&'a ClusterArgs>,
@@ -50,6 +53,7 @@ impl<'a> Runner<'a> {
         self.script.0.extend([text, "\n"]);
         self.script.1 += statements.len();
         for (number, statement) in (first..).zip(&statements) {
+            let before = self.session.clone();
             let executed =
                 self.session.execute(statement).map_err(|error| located(&error, text))?;
             self.executed.statements.push(number);
@@ -58,10 +62,18 @@ impl<'a> Runner<'a> {
                 Executed::Notice(notice) => eprintln!("note: {notice}"),
                 Executed::Text(text) => print(&format!("{}\n", text.trim_end()))?,
                 Executed::Rows(rows) => self.show(rows)?,
-                Executed::Job(job) => match self.run(*job, text)? {
-                    Outcome::Finished => {}
-                    interrupted => return Ok(interrupted),
-                },
+                Executed::Job(job) => {
+                    if !job.is_bounded() && number + 1 < self.script.1 {
+                        eprintln!("note: {NEVER_ENDS}");
+                    }
+                    let outcome = self.run(*job, text);
+                    if !matches!(outcome, Ok(Outcome::Finished)) {
+                        // Typed again in a shell, the statement is the same job and so resumes.
+                        self.session = before;
+                        self.executed.statements.pop();
+                        return outcome;
+                    }
+                }
             }
         }
         Ok(Outcome::Finished)

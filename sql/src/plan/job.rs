@@ -199,6 +199,11 @@ impl Job {
         })
     }
 
+    /// Whether the job comes to an end.
+    pub fn is_bounded(&self) -> bool {
+        self.outputs.iter().all(|output| self.plan[output.root].bounded)
+    }
+
     /// Makes a bare `SELECT` over input that ends give its final rows instead of changes, unless
     /// the script has chosen an output mode.
     pub fn with_final_rows(mut self) -> Self {

@@ -37,7 +37,7 @@ pub enum Outcome {
 ///
 /// Executing a statement reads no table and writes nothing, so the same script gives the same jobs
 /// wherever it is executed. (`FROM 'file'` looks at the file to find its columns.)
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Session {
     catalog: Catalog,
     config: Config,

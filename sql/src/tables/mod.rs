@@ -24,7 +24,7 @@ use self::filesystem::Filesystem;
 pub use self::filesystem::infer_table;
 use self::options::Options;
 use self::print::Print;
-pub use self::print::write_value;
+pub use self::print::{interval_as_text, write_value};
 
 /// What a connector needs to know of a table.
 #[derive(Clone, Debug)]

@@ -14,6 +14,7 @@ use millrace_runtime::sink::Sink;
 use super::TableError;
 use super::options::Options;
 use crate::batch::Changes;
+use crate::expr::cast_array;
 
 #[derive(Clone, Debug)]
 pub(super) struct Print {
@@ -82,10 +83,20 @@ pub fn write_value(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<(
                 write_value(map.values(), entry, out)
             })?
         }
+        DataType::Duration(_) | DataType::Interval(_) => {
+            Cells::new("", &interval_as_text(&array.slice(row, 1)), Style::default())?.write(0, out)
+        }
         _ => Cells::new("", array, Style { iso_timestamps: false, plain_decimals: true })?
             .write(row, out),
     }
     Ok(())
+}
+
+/// Intervals, which no format holds, as `CAST` spells them; any other column as it is.
+pub fn interval_as_text(column: &ArrayRef) -> ArrayRef {
+    let is_interval = matches!(column.data_type(), DataType::Duration(_) | DataType::Interval(_));
+    let text = is_interval.then(|| cast_array(column, &DataType::Utf8).ok());
+    text.flatten().unwrap_or_else(|| column.clone())
 }
 
 fn write_all<T>(
