@@ -8,3 +8,5 @@ mod harness;
 mod payments;
 mod random_queries;
 mod recovery;
+mod sql_command;
+mod sql_recovery;
