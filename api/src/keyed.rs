@@ -40,7 +40,7 @@ impl<T: Stored> Stream<T> {
             key_of: key_of.clone(),
             keys_of: Arc::new(move |rows| rows.keys(&*key_of)),
             key_shape: self.job.shape_of::<K>(),
-            stream: self,
+            stream: Self { is_placed: false, ..self },
         }
     }
 }

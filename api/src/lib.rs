@@ -32,14 +32,18 @@
 
 mod aggregate;
 mod arguments;
+mod bounded;
 mod connect;
 mod error;
 mod interval_join;
 mod io;
+mod iterate;
 mod job;
 mod keyed;
+mod map_async;
 #[cfg(test)]
 mod model;
+mod partition;
 mod process;
 mod records;
 mod rolling;
@@ -52,6 +56,7 @@ mod window;
 use std::process::ExitCode;
 
 pub use aggregate::{Aggregate, Count, Max, Mean, Min, Sum, Summand};
+pub use bounded::{Groups, Rows};
 pub use connect::Either;
 pub use error::{Error, Result, transient};
 pub use interval_join::IntervalJoin;

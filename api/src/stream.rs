@@ -20,6 +20,8 @@ pub struct Stream<T> {
     pub(crate) outlet: Outlet,
     pub(crate) has_time: bool,
     pub(crate) is_bounded: bool,
+    /// Whether the job put the rows in their subtasks in a way that depends on the parallelism.
+    pub(crate) is_placed: bool,
     /// The side outputs of the operator that made this stream.
     pub(crate) sides: Vec<(Rc<()>, Outlet)>,
     pub(crate) rows: PhantomData<fn() -> T>,
@@ -59,12 +61,21 @@ impl<T> SideOutput<T> {
 impl<T> Stream<T> {
     pub(crate) fn new(job: &Job, outlet: Outlet, is_bounded: bool) -> Self {
         let (job, sides) = (job.clone(), Vec::new());
-        Self { job, outlet, has_time: false, is_bounded, sides, rows: PhantomData }
+        Self {
+            job,
+            outlet,
+            has_time: false,
+            is_bounded,
+            is_placed: false,
+            sides,
+            rows: PhantomData,
+        }
     }
 
     /// The stream of a node that reads this one.
     pub(crate) fn then<U>(&self, outlet: Outlet) -> Stream<U> {
-        Stream { has_time: self.has_time, ..Stream::new(&self.job, outlet, self.is_bounded) }
+        let Self { has_time, is_placed, .. } = *self;
+        Stream { has_time, is_placed, ..Stream::new(&self.job, outlet, self.is_bounded) }
     }
 
     /// Adds nodes that, to the job, are part of the operator that made this stream.

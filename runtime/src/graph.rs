@@ -192,6 +192,18 @@ impl Graph {
         self.nodes.iter().flat_map(|node| &node.inputs).any(|edge| edge.from == outlet)
     }
 
+    /// Whether every row that leaves `outlet` stems from the node of `origin`, over edges that
+    /// carry its watermarks.
+    pub fn stems_from(&self, outlet: Outlet, origin: Outlet) -> bool {
+        // A node's inputs were all added before it.
+        let mut stems = Vec::new();
+        for (index, Node { inputs, .. }) in self.nodes.iter().enumerate() {
+            let inherits = inputs.iter().all(|edge| edge.is_timed && stems[edge.from.node]);
+            stems.push(index == origin.node || inherits && !inputs.is_empty());
+        }
+        stems[outlet.node]
+    }
+
     /// Equal for processes that built the same job, whatever its settings.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = Xxh3::new();

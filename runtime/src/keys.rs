@@ -59,6 +59,12 @@ impl<'a> Key<'a> {
     pub fn in_group(group: u16, bytes: &'a [u8]) -> Self {
         Self { group, ..Self::new(bytes) }
     }
+
+    /// A hash of the bytes that is independent of the key group, and as frozen.
+    #[inline]
+    pub fn hash(&self) -> u32 {
+        self.hash
+    }
 }
 
 impl PartialEq for Key<'_> {

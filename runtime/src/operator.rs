@@ -1,15 +1,21 @@
 //! What an operator implements, and what the engine gives it.
 
+use std::any::Any;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use millrace_proto::SubtaskState;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
 use crate::batch::Batch;
 use crate::keys::Key;
 use crate::metrics::Metrics;
 use crate::state::{Cache, Store};
-pub use crate::task::Output;
+pub use crate::task::{Alarm, Output};
 use crate::time::{NO_WATERMARK, SplitClock, Timestamp};
 use crate::{Error, Result};
 
@@ -43,6 +49,24 @@ pub trait Operator {
     /// [`Self::finish`], and whenever the task runs out of input.
     async fn flush(&mut self, _out: &mut Output) -> Result<()> {
         Ok(())
+    }
+
+    /// Waits for work that is under way elsewhere, and emits its results. Called after
+    /// [`Self::flush`], ahead of each barrier and of passing idleness on.
+    async fn drain(&mut self, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether rows may leave in a later call than the one that brought them, when the source has
+    /// moved on to another split. No event time can be assigned behind such an operator.
+    fn delays_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether the operator has more to emit even though its input has ended. While it has, it is
+    /// still woken and checkpointed, and [`Self::finish`] waits.
+    fn is_busy(&self) -> bool {
+        false
     }
 
     /// The time on the wall clock at which [`Self::wake`] is wanted, asked after every call.
@@ -89,12 +113,25 @@ pub struct Context<'a> {
     pub subtask: usize,
     /// How many instances there are.
     pub parallelism: usize,
+    /// The instances that run in this process.
+    pub local_subtasks: Range<usize>,
+    /// Where to run futures that do I/O.
+    pub background: &'a Handle,
     /// The bytes that the operator may use for buffers outside of state.
     pub buffer_budget: usize,
     pub(crate) store: &'a Store,
     pub(crate) restored: &'a [&'a SubtaskState],
     pub(crate) metrics: &'a Arc<Metrics>,
     pub(crate) split_clock: &'a mut Option<SplitClock>,
+    pub(crate) surroundings: &'a mut Surroundings,
+}
+
+/// What an operator has in common with others on its slot's thread.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    /// Interrupts the wait of the task that is being built.
+    pub interrupt: Arc<Notify>,
+    pub shared: HashMap<String, Rc<dyn Any>>,
 }
 
 impl Context<'_> {
@@ -129,13 +166,26 @@ impl Context<'_> {
         LateRows(self.metrics.clone())
     }
 
+    /// An alarm that wakes this operator.
+    pub fn alarm(&self) -> Alarm {
+        Alarm::new(self.surroundings.interrupt.clone())
+    }
+
+    /// The value that all operators of this subtask get for `name`. They share a thread.
+    pub fn shared<T: Default + 'static>(&mut self, name: &str) -> Result<Rc<T>> {
+        let value = self.surroundings.shared.entry(name.to_owned());
+        let value = value.or_insert_with(|| Rc::new(T::default())).clone();
+        value.downcast().map_err(|_| Error::Internal(format!("`{name}` is shared as two types")))
+    }
+
     /// The clock for assigning event time. The operator must be chained to a source, with nothing
     /// in between that holds rows back.
     pub fn split_clock(&mut self) -> Result<SplitClock> {
         self.split_clock.take().ok_or_else(|| {
             Error::Invalid(
                 "event time can be assigned once for each source, and only before its rows are \
-                 repartitioned or merged. Move it closer to the source"
+                 repartitioned, merged, looped or mapped asynchronously. Move it closer to the \
+                 source"
                     .into(),
             )
         })

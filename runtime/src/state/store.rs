@@ -80,6 +80,12 @@ impl Store {
         self.settle()
     }
 
+    /// Returns once `changes` are in the database.
+    pub(super) fn write_now(&self, changes: Changes) -> Result<()> {
+        self.send(Work::Write(changes))?;
+        self.settle()
+    }
+
     /// A folder that will hold all that was written back so far, unless that is nothing.
     pub(crate) fn checkpoint(
         &self,

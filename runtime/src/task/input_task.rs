@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::gate::{Gate, Passed};
@@ -17,6 +18,7 @@ pub(super) struct InputTask {
     /// By port.
     pub shuffles: Vec<Option<Arc<dyn Shuffle>>>,
     pub inbox: UnboundedReceiver<Mail>,
+    pub interrupt: Arc<Notify>,
 }
 
 impl InputTask {
@@ -57,7 +59,7 @@ impl InputTask {
         if self.inbox.is_empty() {
             self.head.signal(Signal::Flush).await?;
         }
-        mail_until(&mut self.inbox, self.head.wake_at()).await
+        mail_until(&mut self.inbox, self.head.wake_at(), &self.interrupt).await
     }
 
     async fn handle(&mut self, Delivery { channel, element, receipt }: Delivery) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A task is a chain of operators fed by a source or by channels. A slot's thread runs one subtask
 //! of every task, as futures that yield when they lack input or credit.
 
+mod alarm;
 mod gate;
 mod input_task;
 mod output;
@@ -14,11 +15,12 @@ mod stage;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use alarm::Alarm;
 use futures::future::BoxFuture;
 use millrace_proto::SubtaskState;
 pub use output::Output;
 pub(crate) use slot::SlotPlan;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::exchange::{Mail, Marker};
 use crate::time::{self, Timestamp};
@@ -58,17 +60,24 @@ pub(crate) struct Snapshot {
     pub durable: Option<BoxFuture<'static, Result<()>>>,
 }
 
-/// Waits for mail, but not past `deadline` on the wall clock.
+/// Waits for mail, but not past `deadline` on the wall clock or an `interrupt`.
 async fn mail_until(
     inbox: &mut mpsc::UnboundedReceiver<Mail>,
     deadline: Option<Timestamp>,
+    interrupt: &Notify,
 ) -> Result<Option<Mail>> {
     let wait = deadline.map_or(Duration::MAX, |at| {
         Duration::from_millis(at.saturating_sub(time::now()).max(0) as u64)
     });
-    match tokio::time::timeout(wait, inbox.recv()).await {
-        Ok(None) => Err(Error::Unavailable("the worker is stopping".into())),
-        Ok(mail) => Ok(mail),
-        Err(_) => Ok(None),
+    tokio::select! {
+        biased;
+        mail = inbox.recv() => {
+            mail.map(Some).ok_or_else(|| Error::Unavailable("the worker is stopping".into()))
+        }
+        _ = tokio::time::timeout(wait, interrupt.notified()) => {
+            // An operator that keeps waking itself must not starve the slot's other tasks.
+            tokio::task::yield_now().await;
+            Ok(None)
+        }
     }
 }

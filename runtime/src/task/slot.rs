@@ -1,6 +1,7 @@
 //! Builds one subtask of every task from the graph, and runs them on the current thread.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use super::{Output, Report, Reporter};
 use crate::exchange::{Channel, Mail, Marker};
 use crate::graph::{Graph, Role};
 use crate::metrics::Metrics;
-use crate::operator::Context;
+use crate::operator::{Context, Surroundings};
 use crate::sink::Attempt;
 use crate::state::{Budget, Inherited, Store};
 use crate::time::{NO_WATERMARK, SplitClock};
@@ -36,6 +37,7 @@ pub(crate) struct SlotPlan {
     pub attempt: Attempt,
     pub subtask: usize,
     pub parallelism: usize,
+    pub local_subtasks: Range<usize>,
     pub folder: PathBuf,
     pub budget: Arc<Budget>,
     pub buffer_budget: usize,
@@ -70,9 +72,10 @@ impl SlotPlan {
 
     async fn run_tasks(mut self) -> Result<()> {
         let (graph, backlogs) = (self.graph.clone(), Backlogs::default());
-        let mut tasks = JoinSet::new();
+        let (mut tasks, mut around) = (JoinSet::new(), Surroundings::default());
         for (node, inbox, ports) in std::mem::take(&mut self.inboxes) {
-            let task = async { self.task(node, inbox, ports, &backlogs) };
+            around.interrupt = Arc::default();
+            let task = async { self.task(node, inbox, ports, &backlogs, &mut around) };
             tasks.spawn_local(guarded(&graph.nodes[node].name, task).await?);
         }
         tasks.join_next().await.unwrap_or(Ok(Ok(())))?
@@ -84,24 +87,26 @@ impl SlotPlan {
         inbox: UnboundedReceiver<Mail>,
         ports: Vec<usize>,
         backlogs: &Backlogs,
+        around: &mut Surroundings,
     ) -> Result<LocalBoxFuture<'static, Result<()>>> {
         let graph = self.graph.clone();
         let node = &graph.nodes[index];
         let Role::Source(source) = &node.role else {
             let shuffles = node.inputs.iter().map(|edge| edge.shuffle.clone()).collect();
-            let head = self.stage(index, &mut None)?;
+            let head = self.stage(index, &mut None, around)?;
             return Ok(InputTask {
                 head,
                 gate: Gate::new(ports).without_time_on(|port| !node.inputs[port].is_timed),
                 shuffles,
                 inbox,
+                interrupt: around.interrupt.clone(),
             }
             .run()
             .boxed_local());
         };
         let clock = SplitClock::default();
         let mut unclaimed = Some(clock.clone());
-        let output = self.output(index, &mut unclaimed)?;
+        let output = self.output(index, &mut unclaimed, around)?;
         let (splits, readers) = self.splits.remove(&index).unwrap_or_default();
         let rate = source.rows_per_second().map(|rate| rate.max(1) as f64 / readers.max(1) as f64);
         let task = SourceTask {
@@ -113,12 +118,18 @@ impl SlotPlan {
             backlogs: backlogs.clone(),
             output,
             inbox,
+            interrupt: around.interrupt.clone(),
             announced: Marker::Watermark(NO_WATERMARK),
         };
         Ok(task.run().boxed_local())
     }
 
-    fn output(&mut self, producer: usize, clock: &mut Option<SplitClock>) -> Result<Output> {
+    fn output(
+        &mut self,
+        producer: usize,
+        clock: &mut Option<SplitClock>,
+        around: &mut Surroundings,
+    ) -> Result<Output> {
         let graph = self.graph.clone();
         let mut output = Output::default();
         for (index, node) in graph.nodes.iter().enumerate() {
@@ -128,8 +139,9 @@ impl SlotPlan {
                 let consumer = match self.channels.remove(&(index, port)) {
                     Some(channels) => Consumer::Channels(channels, edge.shuffle.clone()),
                     None => {
-                        let stage =
-                            self.stage(index, clock).map_err(|e| e.in_operator(&node.name))?;
+                        let stage = self
+                            .stage(index, clock, around)
+                            .map_err(|e| e.in_operator(&node.name))?;
                         Consumer::Chained(Box::new(stage))
                     }
                 };
@@ -139,7 +151,12 @@ impl SlotPlan {
         Ok(output)
     }
 
-    fn stage(&mut self, index: usize, split_clock: &mut Option<SplitClock>) -> Result<Stage> {
+    fn stage(
+        &mut self,
+        index: usize,
+        split_clock: &mut Option<SplitClock>,
+        around: &mut Surroundings,
+    ) -> Result<Stage> {
         let (graph, checkpoint) = (self.graph.clone(), self.restored.clone());
         let node = &graph.nodes[index];
         let is_own = |state: &&SubtaskState| node.layout.is_some() && state.operator == node.name;
@@ -155,11 +172,14 @@ impl SlotPlan {
         let mut context = Context {
             subtask: self.subtask,
             parallelism: self.parallelism,
+            local_subtasks: self.local_subtasks.clone(),
+            background: &self.background,
             buffer_budget: self.buffer_budget,
             store: &store,
             restored: &restored,
             metrics,
             split_clock,
+            surroundings: around,
         };
         let body = match &node.role {
             _ if !restored.is_empty() && restored.iter().all(|state| state.finished) => {
@@ -174,7 +194,12 @@ impl SlotPlan {
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
         };
         let watermark = context.restored_watermark();
-        let output = self.output(index, split_clock)?;
+        let output = match &body {
+            Body::Operator(operator) if operator.delays_rows() => {
+                self.output(index, &mut None, around)?
+            }
+            _ => self.output(index, split_clock, around)?,
+        };
         Ok(Stage::new(self.identity(index), body, output, store, watermark))
     }
 

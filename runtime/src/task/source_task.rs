@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use millrace_proto::SlowestSplit;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::output::wake_signal;
@@ -34,6 +36,7 @@ pub(super) struct SourceTask {
     pub backlogs: Backlogs,
     pub output: Output,
     pub inbox: UnboundedReceiver<Mail>,
+    pub interrupt: Arc<Notify>,
     /// The last marker that was sent about time.
     pub announced: Marker,
 }
@@ -70,7 +73,7 @@ impl SourceTask {
         self.backlogs.borrow_mut().remove(&self.identity.owner.0);
         self.output.signal(Signal::Flush).await?;
         let deadline = resume_at.into_iter().chain(self.output.wake_at()).min();
-        match mail_until(&mut self.inbox, deadline).await? {
+        match mail_until(&mut self.inbox, deadline, &self.interrupt).await? {
             Some(mail) => self.handle(mail).await,
             None => Ok(()),
         }

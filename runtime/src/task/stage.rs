@@ -67,6 +67,8 @@ struct Inner {
     input_watermark: Timestamp,
     output_watermark: Timestamp,
     is_idle: bool,
+    /// The input has ended, and the operator is still busy.
+    is_ending: bool,
 }
 
 impl Stage {
@@ -77,8 +79,9 @@ impl Stage {
         store: Store,
         input_watermark: Timestamp,
     ) -> Self {
-        let (output_watermark, is_idle) = (NO_WATERMARK, false);
-        let inner = Inner { body, output, store, input_watermark, output_watermark, is_idle };
+        let (output_watermark, is_idle, is_ending) = (NO_WATERMARK, false, false);
+        let inner =
+            Inner { body, output, store, input_watermark, output_watermark, is_idle, is_ending };
         Self { identity, inner }
     }
 
@@ -92,7 +95,16 @@ impl Stage {
     }
 
     pub async fn signal(&mut self, signal: Signal) -> Result<()> {
-        guarded(&self.identity.name, self.inner.signal(signal, &self.identity)).await
+        guarded(&self.identity.name, async {
+            self.inner.signal(signal, &self.identity).await?;
+            match signal {
+                Signal::Wake(_) if std::mem::take(&mut self.inner.is_ending) => {
+                    self.inner.signal(Signal::Marker(Marker::End), &self.identity).await
+                }
+                _ => Ok(()),
+            }
+        })
+        .await
     }
 
     /// A question that cannot be answered does the job no harm.
@@ -152,9 +164,16 @@ impl Inner {
                 }
                 self.is_idle = true;
                 operator.flush(out).await?;
+                operator.drain(out).await?;
             }
-            (Body::Operator(operator), Signal::Flush | Signal::Marker(Marker::Barrier(_))) => {
+            (Body::Operator(operator), Signal::Flush) => operator.flush(out).await?,
+            (Body::Operator(operator), Signal::Marker(Marker::Barrier(_))) => {
                 operator.flush(out).await?;
+                operator.drain(out).await?;
+            }
+            (Body::Operator(operator), Signal::Marker(Marker::End)) if operator.is_busy() => {
+                self.is_ending = true;
+                return Ok(());
             }
             (Body::Operator(operator), Signal::Wake(now))
                 if operator.wake_at().is_some_and(|at| at <= now) =>

@@ -120,6 +120,7 @@ impl Worker {
                 attempt: attempt.clone(),
                 subtask,
                 parallelism: wiring.parallelism,
+                local_subtasks: wiring.subtasks.clone(),
                 folder: self.slot_folder(subtask),
                 budget: budget.clone(),
                 buffer_budget: budget.buffers() / wiring.subtasks.len(),
