@@ -104,6 +104,10 @@ struct SourcesAndSinks;
 #[doc = include_str!("../../docs/rust-tables.md")]
 struct Tables;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-bounded.md")]
+struct BoundedGuide;
+
 /// Rows are often allocated on one thread and freed on another, which the system's allocator does
 /// slowly.
 #[cfg(feature = "mimalloc")]
