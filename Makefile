@@ -22,6 +22,7 @@ lint: setup $(VENV)/installed
 # Takes about an hour, nearly all of it Flink's. Needs a JDK 17.
 bench: build $(VENV)/installed
 	benchmarks/race_compiled.py
+	benchmarks/growth.py
 	benchmarks/spill.py
 	benchmarks/race_sql.py --millrace target/release/millrace
 
