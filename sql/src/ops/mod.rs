@@ -10,5 +10,6 @@ mod model;
 pub mod over;
 pub mod queue;
 pub mod rank;
+pub(crate) mod remember;
 pub(crate) mod stateless;
 pub mod window;

@@ -59,6 +59,7 @@ pub(super) fn kind(op: &Op) -> &'static str {
         Op::Project(_) => "Project",
         Op::Expand(_) => "Expand",
         Op::Filter(_) => "Filter",
+        Op::Remember { .. } => "Remember",
         Op::Watermark { .. } => "Watermark",
         Op::HoldTime { .. } => "HoldTime",
         Op::Windows { .. } => "Windows",
@@ -111,7 +112,8 @@ fn details(plan: &Plan, id: NodeId) -> String {
             vec![list(rows, |row| format!("({})", list(row, |expr| input.expr(expr))))]
         }
         Op::Filter(predicate) => vec![input.expr(predicate)],
-        Op::Watermark { time, watermark } => {
+        Op::Remember { calls, .. } => vec![list(calls, |call| input.expr(call))],
+        Op::Watermark { time, watermark, .. } => {
             vec![format!("for {} as {}", input.columns([*time]), input.expr(watermark))]
         }
         Op::HoldTime { time: column }

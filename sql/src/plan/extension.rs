@@ -17,8 +17,9 @@ use crate::error::{Position, Result};
 pub(crate) enum Step {
     /// Reads a table. No expressions.
     Scan(Arc<Table>),
-    /// Makes a column the event time: the column, then the watermark. The table is no input that
-    /// the optimiser can see, because rows that a filter removes must still move the watermark.
+    /// Makes a column the event time, and adds the watermark that each row met: the column, then
+    /// the watermark. The table is no input that the optimiser can see, because rows that a filter
+    /// removes must still move the watermark.
     Watermark { table: Arc<LogicalPlan> },
     /// Adds each window's start, end and time: the time column, then a session's partition.
     Windows {

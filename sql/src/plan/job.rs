@@ -78,7 +78,7 @@ impl<'a> JobBuilder<'a> {
         let Self { config, plan, mut outputs, .. } = self;
         let early_windows = matches!(config.output_mode, OutputMode::Update | OutputMode::Complete);
         let roots: Vec<NodeId> = outputs.iter().map(|output| output.root).collect();
-        let (mut plan, roots) = plan.pruned(&roots, Pruning { early_windows });
+        let (mut plan, roots) = plan.pruned(&roots, Pruning { early_windows })?;
         plan.narrow_rows(&roots);
         for (output, root) in outputs.iter_mut().zip(roots) {
             output.root =

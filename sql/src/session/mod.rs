@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::error::{Error, Locate, Result};
 use crate::plan::{Job, JobBuilder};
 use crate::stack::with_deep_stack;
-use crate::syntax::{Command, Insert, Statement, parse};
+use crate::syntax::{Command, Insert, Statement};
 
 /// What a statement gives.
 #[derive(Debug)]
@@ -53,19 +53,6 @@ impl Session {
     /// A session without tables, under default settings.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// Every job of `script`, in order. This is how a worker rebuilds the job that it is to run.
-    pub fn jobs(script: &str) -> Result<Vec<Job>> {
-        let mut session = Self::new();
-        let mut jobs = Vec::new();
-        for statement in parse(script)? {
-            if let Outcome::Job(job) = session.execute(&statement)? {
-                jobs.push(*job);
-            }
-        }
-        jobs.extend(session.finish()?);
-        Ok(jobs)
     }
 
     /// Executes one statement. If it fails, the session is as it was.

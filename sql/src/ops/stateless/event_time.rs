@@ -1,11 +1,13 @@
 //! Gives rows their event time.
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::operator::{Operator, Output};
 use millrace_runtime::time::{NO_WATERMARK, SplitClock, Timestamp};
 use millrace_runtime::{Error, Result, async_trait};
 
+use super::timestamps;
 use crate::batch::{Changes, OrEngineError};
 use crate::expr::Compiled;
 use crate::ops::lateness::EventTimes;
@@ -14,6 +16,8 @@ use crate::ops::lateness::EventTimes;
 pub(crate) struct AssignTime {
     pub time: usize,
     pub watermark: Compiled,
+    /// The output, if it has a last column with the watermark that each row met.
+    pub shown_in: Option<SchemaRef>,
     pub clock: SplitClock,
 }
 
@@ -32,13 +36,25 @@ impl Operator for AssignTime {
         let watermarks =
             RecordBatch::try_from_iter([("watermark", self.watermark.evaluate(&changes.rows)?)]);
         let watermarks = EventTimes::nullable(&Changes::inserts(watermarks.or_engine()?), 0)?;
+        let mut met = Vec::new();
         let observe = |row| {
+            if self.shown_in.is_some() {
+                // The earliest time is behind any watermark, and so is told what that is.
+                met.push(self.clock.observe(NO_WATERMARK, NO_WATERMARK));
+            }
             let proposed =
                 if watermarks.is_null(row) { NO_WATERMARK } else { watermarks.millis(row) };
             self.clock.observe(times.millis(row), proposed)
         };
         let carried: Vec<Timestamp> = (0..changes.len()).map(observe).collect();
         changes.carried = carried.iter().any(|it| *it != NO_WATERMARK).then(|| carried.into());
+        if let Some(output) = &self.shown_in {
+            let met =
+                met.into_iter().map(|watermark| Some(watermark).filter(|it| *it != NO_WATERMARK));
+            let mut columns = changes.rows.columns().to_vec();
+            columns.push(timestamps(met.collect(), columns[self.time].data_type())?);
+            changes = changes.with_columns(output.clone(), columns)?;
+        }
         out.emit(changes.into()).await
     }
 }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, TimestampMillisecondArray};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::TimestampMillisecondArray;
+use arrow::datatypes::SchemaRef;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::operator::{Operator, Output};
 use millrace_runtime::time::Calendar;
 use millrace_runtime::window::{Aligned, Window, check_time};
-use millrace_runtime::{Error, Result, async_trait};
+use millrace_runtime::{Result, async_trait};
 
-use super::{in_batches, rows};
+use super::{in_batches, rows, timestamps};
 use crate::batch::Changes;
 use crate::ops::lateness::EventTimes;
 
@@ -47,27 +46,11 @@ impl Operator for AssignWindows {
             columns.push(Arc::new(TimestampMillisecondArray::from_iter_values(
                 windows.iter().map(|it| it.end),
             )));
-            columns.push(self.window_times(&windows)?);
+            let instants =
+                windows.iter().map(|window| Some(self.calendar.closing_instant(window.end)));
+            columns.push(timestamps(instants.collect(), columns[self.time].data_type())?);
             out.emit(copies.with_columns(self.output.clone(), columns)?.into()).await?;
         }
         Ok(())
-    }
-}
-
-impl AssignWindows {
-    fn window_times(&self, windows: &[Window]) -> Result<ArrayRef> {
-        let data_type = self.output.field(self.output.fields().len() - 1).data_type();
-        let zone = if let DataType::Timestamp(_, zone) = data_type { zone.clone() } else { None };
-        let instants = windows.iter().map(|window| self.calendar.closing_instant(window.end));
-        let instants =
-            TimestampMillisecondArray::from_iter_values(instants).with_timezone_opt(zone);
-        cast_with_options(
-            &instants,
-            data_type,
-            &CastOptions { safe: false, ..CastOptions::default() },
-        )
-        .map_err(|_| {
-            Error::Value("a window ends later than its time column's type can hold".into())
-        })
     }
 }

@@ -17,6 +17,7 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::group_window::GroupWindow;
+use super::scope::WATERMARK;
 use super::subquery::outer_references;
 use super::{Binder, Named, Relation, Scope};
 use crate::error::{Error, Locate, Result};
@@ -238,6 +239,9 @@ impl Resolver<'_, '_> {
             ast::Expr::Function(function) if function_name(function) == STEP => {
                 binder.step(function, context)?.rounded
             }
+            ast::Expr::Function(function) if function_name(function) == WATERMARK => {
+                current_watermark(function, context.scope).at(function.name.span())?
+            }
             ast::Expr::Function(function) => match binder.window_bound(function, context)? {
                 Some(bound) => bound,
                 None => return Ok(None),
@@ -310,6 +314,20 @@ impl VisitorMut for Resolver<'_, '_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The watermark of the table that the call's argument is a column of.
+fn current_watermark(call: &Function, scope: &Scope) -> Result<Expr> {
+    let misused = || {
+        Error::new(
+            "CURRENT_WATERMARK takes the event time of a table, before any grouping or UNION",
+        )
+    };
+    let [argument] = positional(arguments(call))[..] else { return Err(misused()) };
+    let path = path_of(argument).ok_or_else(misused)?;
+    let (time, _) = scope.resolve(path)?.ok_or_else(|| scope.unknown(path))?;
+    let watermark = scope.watermarks().find(|watermark| watermark.table == time.table);
+    watermark.map(|watermark| watermark.value.clone()).ok_or_else(misused)
 }
 
 /// The parts of `expr`, if it is a name.

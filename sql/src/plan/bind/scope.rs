@@ -9,6 +9,9 @@ use crate::syntax::names::{ambiguous, matching, unknown};
 /// Kinesis's name for a row's time.
 pub(super) const ROWTIME: &str = "ROWTIME";
 
+/// The hidden column that `CURRENT_WATERMARK` reads.
+pub(super) const WATERMARK: &str = "CURRENT_WATERMARK";
+
 /// A plan, and the names that a query knows its columns by.
 #[derive(Clone, Debug)]
 pub(crate) struct Relation {
@@ -61,6 +64,11 @@ impl Scope {
     pub(super) fn rowtime(&self) -> Option<&Named> {
         let mut columns = self.columns.iter();
         columns.find(|column| column.visibility == Visibility::Hidden && column.name == ROWTIME)
+    }
+
+    /// The hidden watermark of each table that has one.
+    pub(super) fn watermarks(&self) -> impl Iterator<Item = &Named> {
+        self.columns.iter().filter(|it| it.visibility == Visibility::Hidden && it.name == WATERMARK)
     }
 
     /// The column that `path` starts with, and how many parts name it; the rest are its fields.

@@ -9,7 +9,7 @@ use sqlparser::tokenizer::Span;
 
 use super::expression::{Context, condition, path_of};
 use super::query::{Orderable, generated_name};
-use super::scope::{Named, ROWTIME, Visibility};
+use super::scope::{Named, ROWTIME, Visibility, WATERMARK};
 use super::{Binder, Relation};
 use crate::error::{Error, Locate, Result};
 use crate::plan::stream::UNNAMED;
@@ -60,9 +60,17 @@ impl Binder<'_> {
         }
 
         let Relation { mut plan, scope } = input;
-        let mut rowtime = scope.rowtime().map(|time| time.value.clone());
+        let mut hidden: Vec<Named> = scope
+            .rowtime()
+            .map(|it| Named::hidden(ROWTIME, it.value.clone()))
+            .into_iter()
+            .collect();
+        if let [only] = scope.watermarks().collect::<Vec<_>>()[..] {
+            hidden.push(Named::hidden(WATERMARK, only.value.clone()));
+        }
         if grouping.applies(select, &outputs)? {
-            rowtime = grouping.window.as_ref().map(|window| window.time.clone());
+            hidden =
+                grouping.window.iter().map(|it| Named::hidden(ROWTIME, it.time.clone())).collect();
             plan = self.aggregate(plan, &grouping, &mut outputs).at(span)?;
         }
         if let Some(having) = outputs.pop_if(|_| select.having.is_some()) {
@@ -76,7 +84,7 @@ impl Binder<'_> {
         let sort_values = outputs.split_off(columns.len());
         columns.iter_mut().zip(outputs).for_each(|(column, output)| column.value = output.value);
         let distinct = select.distinct == Some(Distinct::Distinct);
-        columns.extend(rowtime.filter(|_| !distinct).map(|time| Named::hidden(ROWTIME, time)));
+        columns.extend(hidden.into_iter().filter(|_| !distinct));
         let width = columns.len();
         let sort_columns = sort_columns(&mut columns, sort_values, distinct)?;
         let mut relation = self.project(plan, columns).at(span)?;

@@ -8,7 +8,7 @@ use sqlparser::ast::{self, Ident, TimezoneInfo};
 
 use super::expression::Context;
 use super::insert::assign_to_stream;
-use super::scope::{Named, ROWTIME, Scope};
+use super::scope::{Named, ROWTIME, Scope, WATERMARK};
 use super::{Binder, Relation};
 use crate::catalog::{Entry, Object, Table};
 use crate::error::{Error, Locate, Result};
@@ -178,10 +178,13 @@ impl Binder<'_> {
                 )));
             }
         }
-        let bound = cast(bound, &relation.type_of(&time)?, relation.plan.schema())?;
+        let time_type = relation.type_of(&time)?;
+        let bound = cast(bound, &time_type, relation.plan.schema())?;
         let Relation { plan, mut scope } = relation;
         scope.columns.push(Named::hidden(ROWTIME, time.clone()));
-        let schema = plan.schema().clone();
+        let (added, met) = self.new_columns([(WATERMARK, time_type)])?;
+        scope.columns.extend(met.into_iter().map(|met| Named::hidden(WATERMARK, met)));
+        let schema = plan.schema().join(&added)?;
         let step = Step::Watermark { table: Arc::new(plan) };
         let node = Streaming::extending(step, Vec::new(), vec![time, bound], &schema)?;
         Ok(Relation { plan: node.into_plan(), scope })

@@ -14,7 +14,7 @@ use datafusion_expr::Expr;
 use millrace_runtime::graph::{Graph, Outlet};
 use millrace_runtime::operator::{MapBatches, Operator};
 use millrace_runtime::sink::Sink;
-use millrace_runtime::time::Calendar;
+use millrace_runtime::time::{Calendar, millis};
 use millrace_runtime::window::Windows;
 
 use self::names::numbered;
@@ -24,7 +24,8 @@ use super::stream::{Column, Node, NodeId, Op, Plan};
 use crate::batch::Changes;
 use crate::error::{Error, Result};
 use crate::expr::{Compiled, compile};
-use crate::ops::stateless::{AssignTime, AssignWindows, HoldTime, Repeat, Unnest, Values};
+use crate::ops::remember::{RememberSpec, add_remember};
+use crate::ops::stateless::{AssignTime, AssignWindows, HoldTime, Limited, Repeat, Unnest, Values};
 
 pub(super) struct Emitter<'a> {
     job: &'a Job,
@@ -75,10 +76,20 @@ impl<'a> Emitter<'a> {
         let node = &self.plan[id];
         let (name, output) = (self.names[&id].clone(), schema(&node.columns));
         match &node.op {
-            Op::Scan { table, columns } => {
+            Op::Scan { table, columns, limit } => {
                 let reader =
                     table.reader(columns, node.columns.iter().map(|column| &column.data_type))?;
-                Ok(self.graph.source(&name, table.kind(), reader))
+                Ok(match *limit {
+                    Some(rows) => {
+                        let layout = format!("{rows} rows of {}", table.kind());
+                        self.graph.source(
+                            &name,
+                            &layout,
+                            Arc::new(Limited { source: reader, rows }),
+                        )
+                    }
+                    None => self.graph.source(&name, table.kind(), reader),
+                })
             }
             Op::Values { rows, .. } => {
                 let rows = rows.iter().map(|row| compile_all(row, &[])).collect::<Result<_>>()?;
@@ -89,13 +100,27 @@ impl<'a> Emitter<'a> {
                 ))
             }
             Op::Project(_) | Op::Expand(_) | Op::Filter(_) => self.calc(id),
-            Op::Watermark { time, watermark } => {
+            Op::Remember { key, calls } => {
+                let (key, values) = (key.clone(), compile_all(calls, &self.input(id).columns)?);
+                let spec = RememberSpec {
+                    name,
+                    key,
+                    values,
+                    output,
+                    ttl: self.job.config.state_ttl.map(millis),
+                };
+                let input = self.outlet(node.inputs[0])?;
+                Ok(add_remember(&mut self.graph, input, spec))
+            }
+            Op::Watermark { time, watermark, shown } => {
+                let shown_in = shown.then_some(output);
                 let (time, watermark) = (*time, compile_one(watermark, &node.columns)?);
                 let input = self.outlet(node.inputs[0])?.forward();
                 Ok(self.graph.stateless(&name, [input], move |context| {
                     Ok(AssignTime {
                         time,
                         watermark: watermark.clone(),
+                        shown_in: shown_in.clone(),
                         clock: context.split_clock()?,
                     })
                 }))

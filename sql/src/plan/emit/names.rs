@@ -89,7 +89,7 @@ fn origins_of(node: &Node, inputs: &[&[Origin]]) -> (Vec<Origin>, u64) {
     let passed = node.op.passed(&inputs.iter().map(|input| input.len()).collect::<Vec<_>>());
     let mut own: Vec<Origin> = passed.iter().map(|column| available[*column].clone()).collect();
     match &node.op {
-        Op::Scan { table, columns } => {
+        Op::Scan { table, columns, .. } => {
             let name = |column: &usize| format!("{}.{}", table.name, table.fields[*column].name());
             own.extend(columns.iter().map(|column| Origin::from([digest(&name(column), &[])])));
         }

@@ -2,7 +2,9 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::NullEquality;
-use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::utils::{
+    conjunction, split_binary, split_conjunction, split_conjunction_owned,
+};
 use datafusion_expr::{BinaryExpr, Expr, JoinType, LogicalPlan, Operator, binary_expr, lit};
 
 use super::{Lowering, all_positional, positional};
@@ -151,7 +153,8 @@ impl Lowering<'_> {
         let condition = positional(condition, &left.schema().join(right.schema())?)?;
         let (mut left_keys, mut right_keys, mut null_safe, mut residual) =
             (vec![], vec![], vec![], vec![]);
-        for conjunct in split_conjunction_owned(condition) {
+        for conjunct in split_conjunction_owned(condition).into_iter().flat_map(with_common_factors)
+        {
             match across(&conjunct, widths[0]) {
                 Some((a, op @ (Operator::Eq | Operator::IsNotDistinctFrom), b))
                     if !conjunct.is_volatile() =>
@@ -337,4 +340,20 @@ fn across(conjunct: &Expr, left_width: usize) -> Option<(&Expr, Operator, &Expr)
         (false, true) => Some((right, op.swap()?, left)),
         _ => None,
     }
+}
+
+/// `conjunct`, after the tests that every branch of it makes: `(k AND a) OR (k AND b)` implies `k`,
+/// which may be a key.
+fn with_common_factors(conjunct: Expr) -> Vec<Expr> {
+    let branches = split_binary(&conjunct, Operator::Or);
+    let mut implied: Vec<Expr> = Vec::new();
+    if let [first, others @ ..] = &branches[..]
+        && !others.is_empty()
+    {
+        let is_common =
+            |test: &&Expr| others.iter().all(|other| split_conjunction(other).contains(test));
+        implied.extend(split_conjunction(first).into_iter().filter(is_common).cloned());
+    }
+    implied.push(conjunct);
+    implied
 }

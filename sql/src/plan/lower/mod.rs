@@ -6,16 +6,16 @@ mod join;
 mod rank;
 
 use chrono_tz::Tz;
-use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::Exists;
 use datafusion_expr::utils::split_conjunction_owned;
-use datafusion_expr::{Expr, LogicalPlan, Subquery};
+use datafusion_expr::{Expr, LogicalPlan, Subquery, lit};
 
 pub(crate) use self::rank::is_ranking;
 use super::bind::written_name;
 use super::extension::{Step, Streaming};
-use super::stream::exprs::at;
+use super::stream::exprs::{at, position_of};
 use super::stream::{Column, NodeId, Op, Plan};
 use super::windows::WindowShape;
 use crate::error::{Error, Position, Result};
@@ -87,17 +87,25 @@ impl Lowering<'_> {
         let mut columns = columns_of(&node.schema);
         match (&node.step, &node.inputs[..]) {
             (Step::Scan(table), _) => {
-                let op = Op::Scan { table: table.clone(), columns: (0..columns.len()).collect() };
+                let op = Op::Scan {
+                    table: table.clone(),
+                    columns: (0..columns.len()).collect(),
+                    limit: None,
+                };
                 Ok(self.plan.add(op, Vec::new(), columns))
             }
             (Step::Watermark { table }, _) => {
                 let (input, exprs) = self.lower_with(table, &node.exprs)?;
-                let (input, time) = self.plan.extend(input, &exprs[..1])?;
-                let op = match self.batch {
-                    true => Op::HoldTime { time: time[0] },
-                    false => Op::Watermark { time: time[0], watermark: exprs[1].clone() },
-                };
-                Ok(self.plan.then(input, op))
+                let time = position_of(&exprs[0])
+                    .ok_or_else(|| Error::bug("an event time that is no column"))?;
+                let shown = columns.split_off(self.plan[input].width());
+                if !self.batch {
+                    let op = Op::Watermark { time, watermark: exprs[1].clone(), shown: true };
+                    return Ok(self.plan.add(op, vec![input], shown));
+                }
+                let held = self.plan.then(input, Op::HoldTime { time });
+                let no_watermark = lit(ScalarValue::try_new_null(&columns[time].data_type)?);
+                self.plan.compute(held, (0..columns.len()).map(at).chain([no_watermark]).collect())
             }
             (Step::Expand, [input]) => {
                 let (input, exprs) = self.lower_with(input, &node.exprs)?;

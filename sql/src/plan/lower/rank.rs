@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::expr::integer_literal;
 use crate::plan::stream::exprs::{at, position_of};
 use crate::plan::stream::{
-    Clock, Column, Keep, NodeId, Op, Order, OverCall, Rank, Ranking, SortKey,
+    Clock, Column, Keep, Node, NodeId, Op, Order, OverCall, Rank, Ranking, SortKey,
 };
 
 pub(crate) fn is_ranking(call: &Expr) -> bool {
@@ -156,7 +156,12 @@ impl Lowering<'_> {
         }
         let (mut node, order) = match limit.input.as_ref() {
             LogicalPlan::Sort(sort) => self.sorted_input(sort)?,
-            unordered => (self.lower(unordered)?, Vec::new()),
+            unordered => {
+                let node = self.lower(unordered)?;
+                let ending =
+                    fetch.and_then(|fetch| self.ending_after(node, skip as u64 + fetch as u64));
+                (ending.unwrap_or(node), Vec::new())
+            }
         };
         if skip > 0 || !self.plan[node].is_unique_on(&[]) {
             let rank = Rank {
@@ -171,6 +176,21 @@ impl Lowering<'_> {
             node = self.plan.then(node, Op::Rank(rank));
         }
         Ok(self.plan.select(node, 0..limit.input.schema().fields().len()))
+    }
+
+    /// `id` on a scan that stops early, if each row of that scan gives one row of `id`.
+    fn ending_after(&mut self, id: NodeId, rows: u64) -> Option<NodeId> {
+        let Node { mut op, mut inputs, mut columns, retracts, .. } = self.plan[id].clone();
+        match &mut op {
+            Op::Scan { limit: limit @ None, .. } if !retracts => *limit = Some(rows),
+            Op::Project(_) => inputs[0] = self.ending_after(inputs[0], rows)?,
+            Op::Watermark { .. } | Op::HoldTime { .. } => {
+                columns.drain(..self.plan[inputs[0]].width());
+                inputs[0] = self.ending_after(inputs[0], rows)?;
+            }
+            _ => return None,
+        }
+        Some(self.plan.add(op, inputs, columns))
     }
 
     fn sorted_input(&mut self, sort: &Sort) -> Result<(NodeId, Vec<SortKey>)> {

@@ -6,6 +6,7 @@ mod nested;
 mod op;
 mod prune;
 mod traits;
+mod volatile;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Index;
@@ -228,7 +229,7 @@ impl Plan {
 /// What to call the column that `op` adds at `index`.
 fn default_name(op: &Op, index: usize, input: &[Column]) -> String {
     let text = match op {
-        Op::Project(exprs) => show(&exprs[index], input),
+        Op::Project(exprs) | Op::Remember { calls: exprs, .. } => show(&exprs[index], input),
         Op::Expand(rows) => show(&rows[0][index], input),
         Op::Group { calls, .. } | Op::WindowGroup { calls, .. } => show_call(&calls[index], input),
         Op::Over { calls, .. } => show_call(&calls[index].call, input),

@@ -102,7 +102,9 @@ impl Plan {
                 Op::Project(exprs) => {
                     position_of(&exprs[index]).map_or(column.data_type.clone(), passed)
                 }
-                Op::Filter(_) | Op::Watermark { .. } => passed(index),
+                Op::Filter(_) | Op::Watermark { .. } if index < self[node.inputs[0]].width() => {
+                    passed(index)
+                }
                 _ => column.data_type.clone(),
             });
             let types: Vec<DataType> = types.collect();

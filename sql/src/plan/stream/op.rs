@@ -17,10 +17,11 @@ use crate::plan::windows::WindowShape;
 /// Positions count through all inputs, the left one first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
-    /// Adds the table's `columns`.
+    /// Adds the table's `columns`. With a `limit`, each split ends after that many rows.
     Scan {
         table: Arc<Table>,
         columns: Vec<usize>,
+        limit: Option<u64>,
     },
     /// Adds a column for each of the `types`.
     Values {
@@ -32,10 +33,16 @@ pub(crate) enum Op {
     /// One projection after the other, for each row.
     Expand(Vec<Vec<Expr>>),
     Filter(Expr),
-    /// Makes `time` the event time.
+    /// Adds the values of volatile calls, and gives a retraction those of the row that it takes back.
+    Remember {
+        key: Vec<usize>,
+        calls: Vec<Expr>,
+    },
+    /// Makes `time` the event time. If `shown`, it adds the watermark that each row met.
     Watermark {
         time: usize,
         watermark: Expr,
+        shown: bool,
     },
     /// Makes `time` the event time of bounded input that has none: time stands still until its end.
     HoldTime {
@@ -247,7 +254,11 @@ impl Op {
             Self::Project(exprs) => mover.exprs(exprs),
             Self::Expand(projections) => mover.exprs(projections.iter_mut().flatten()),
             Self::Filter(predicate) => mover.exprs([predicate]),
-            Self::Watermark { time, watermark } => {
+            Self::Remember { key, calls } => {
+                mover.columns(key);
+                mover.exprs(calls);
+            }
+            Self::Watermark { time, watermark, .. } => {
                 mover.columns([time]);
                 mover.exprs([watermark]);
             }

@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Column, Keep, Node, NodeId, Op, Plan};
+use super::{Column, Keep, Node, NodeId, Op, Plan, Rank};
+use crate::error::Result;
 
 /// How the rebuilt plan treats time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,7 +18,10 @@ pub(crate) struct Pruning {
 #[derive(Clone, Default)]
 struct Demand {
     columns: BTreeSet<usize>,
+    /// Whether anything downstream follows time.
     time: bool,
+    /// Whether a reader assigns a watermark.
+    watermark: bool,
 }
 
 /// A node cut down to its demand.
@@ -28,6 +32,8 @@ struct Trimmed {
     added: Vec<usize>,
     /// The input columns that it still needs, counting through all inputs.
     reads: Vec<usize>,
+    /// Whether a watermark is assigned after it, so that it must stay in its source's task.
+    feeds_watermark: bool,
 }
 
 /// Where a node and its columns are in the new plan.
@@ -38,7 +44,7 @@ struct Rebuilt {
 
 impl Plan {
     /// The new plan, and its node for each of the `roots`.
-    pub fn pruned(&self, roots: &[NodeId], pruning: Pruning) -> (Self, Vec<NodeId>) {
+    pub fn pruned(&self, roots: &[NodeId], pruning: Pruning) -> Result<(Self, Vec<NodeId>)> {
         let order = self.reachable(roots.iter().copied());
         let mut demands: HashMap<NodeId, Demand> = HashMap::new();
         for &root in roots {
@@ -56,6 +62,7 @@ impl Plan {
                 let demand = demands.entry(input).or_default();
                 demand.columns.extend(columns);
                 demand.time |= time;
+                demand.watermark |= matches!(node.op, Some(Op::Watermark { .. }));
             }
             trimmed.push((id, node));
         }
@@ -66,12 +73,12 @@ impl Plan {
             let inputs = self.per_input(&self[id], &node.reads).into_iter();
             let inputs =
                 inputs.map(|(input, columns)| rebuilt[&input].select(&mut plan, columns)).collect();
-            rebuilt.insert(id, self.rebuild(&self[id], node, inputs, &mut plan));
+            rebuilt.insert(id, self.rebuild(&self[id], node, inputs, &mut plan)?);
         }
         let roots =
             roots.iter().map(|root| rebuilt[root].select(&mut plan, 0..self[*root].width()));
         let roots = roots.collect();
-        (plan, roots)
+        Ok((plan, roots))
     }
 
     fn passed(&self, op: &Op, inputs: &[NodeId]) -> Vec<usize> {
@@ -84,7 +91,7 @@ impl Plan {
         let is_wanted = |added: usize| demand.columns.contains(&(passed.len() + added));
         let optional = drop_unwanted(&mut op, is_wanted);
         let is_idle = match &mut op {
-            Op::Watermark { .. } | Op::HoldTime { .. } => !demand.time,
+            Op::Watermark { shown: false, .. } | Op::HoldTime { .. } => !demand.time,
             Op::Over { calls, .. } => calls.is_empty(),
             Op::WindowGroup { early, .. } => {
                 *early = pruning.early_windows && !demand.time;
@@ -110,6 +117,7 @@ impl Plan {
             op: (!is_idle).then_some(op),
             added: added.map(|index| passed.len() + index).collect(),
             reads: reads.into_iter().collect(),
+            feeds_watermark: demand.watermark,
         }
     }
 
@@ -127,7 +135,13 @@ impl Plan {
     }
 
     /// Adds the trimmed `node` to `plan`, on `inputs` that have exactly the columns it reads.
-    fn rebuild(&self, old: &Node, node: Trimmed, inputs: Vec<NodeId>, plan: &mut Self) -> Rebuilt {
+    fn rebuild(
+        &self,
+        old: &Node,
+        node: Trimmed,
+        mut inputs: Vec<NodeId>,
+        plan: &mut Self,
+    ) -> Result<Rebuilt> {
         let narrowed = |column: usize| node.reads.binary_search(&column).ok();
         let columns: Vec<Column> =
             node.added.iter().map(|index| old.columns[*index].clone()).collect();
@@ -135,6 +149,9 @@ impl Plan {
             None => (inputs[0], (0..node.reads.len()).collect()),
             Some(mut op) => {
                 op.move_columns(&mut |column| narrowed(column).unwrap_or(column));
+                if !node.feeds_watermark {
+                    plan.steady(&mut op, &mut inputs)?;
+                }
                 let passed = plan.passed(&op, &inputs);
                 match op {
                     Op::Project(exprs) => (plan.project(inputs[0], exprs, columns), passed),
@@ -147,7 +164,7 @@ impl Plan {
             Some((position, passed.iter().position(|it| Some(*it) == narrowed(column))?))
         });
         let added = node.added.iter().copied().zip(passed.len()..);
-        Rebuilt { id, positions: kept.chain(added).collect() }
+        Ok(Rebuilt { id, positions: kept.chain(added).collect() })
     }
 }
 
@@ -177,8 +194,8 @@ fn drop_unwanted(op: &mut Op, is_wanted: impl Fn(usize) -> bool + Copy) -> usize
         Op::Group { keys, calls } if keys.is_empty() && !(0..calls.len()).any(is_wanted) => 0,
         Op::Group { calls, .. } | Op::WindowGroup { calls, .. } => keep(calls, is_wanted),
         Op::Over { calls, .. } => keep(calls, is_wanted),
-        Op::Rank(rank) if rank.numbered => {
-            rank.numbered = is_wanted(0);
+        Op::Rank(Rank { numbered: adds @ true, .. }) | Op::Watermark { shown: adds @ true, .. } => {
+            *adds = is_wanted(0);
             1
         }
         _ => 0,

@@ -64,9 +64,9 @@ pub(super) fn derive(plan: &Plan, op: Op, inputs: Vec<NodeId>, added: Vec<Column
         inputs,
     };
     match &op {
-        Op::Scan { table, columns } => {
+        Op::Scan { table, columns, limit } => {
             node.retracts = table.connector.emits_retractions();
-            node.bounded = table.connector.is_bounded();
+            node.bounded = table.connector.is_bounded() || limit.is_some();
             let key = table.primary_key.iter().map(|part| columns.iter().position(|it| it == part));
             node.keys.extend(key.collect::<Option<Vec<_>>>().filter(|key| !key.is_empty()));
         }
@@ -74,6 +74,7 @@ pub(super) fn derive(plan: &Plan, op: Op, inputs: Vec<NodeId>, added: Vec<Column
         Op::Project(exprs) => node.project(std::slice::from_ref(exprs), &available),
         Op::Expand(projections) => node.project(projections, &available),
         Op::Filter(_) => {}
+        Op::Remember { key, .. } => node.shuffle(key),
         Op::Watermark { time, .. } | Op::HoldTime { time } => {
             node.change_roles(|role| if role == Role::ProcessingTime { role } else { Role::Plain });
             node.columns[*time].role = Role::EventTime;

@@ -40,6 +40,10 @@ fn joins_forget_rows_where_their_condition_lets_them() {
     assert_has(&join("a.ts > b.ts AND b.ts + INTERVAL '1' MINUTE >= a.ts"), "BETWEEN 1ms AND 1m");
     assert_has(&join("a.ts > b.ts"), " Join INNER");
     assert_has(
+        "SELECT 1 FROM l, r WHERE (l.x = r.x AND l.x > 1) OR (l.x = r.x AND r.x < 0)",
+        "INNER EXPR$0 = EXPR$0 AND",
+    );
+    assert_has(
         &join("CAST(a.ts AS TIMESTAMP(3)) BETWEEN b.ts AND b.ts + INTERVAL '1' MINUTE"),
         " Join INNER",
     );

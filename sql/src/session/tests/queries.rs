@@ -169,3 +169,41 @@ fn the_output_mode_decides_what_leaves() {
     assert_eq!(changes("update", windows), (true, "1 | 3".into()));
     assert_eq!(changes("complete", windows), (true, "1 | 3".into()));
 }
+
+#[test]
+fn long_chains_run() {
+    assert_rows(&format!("SELECT n{} FROM clicks WHERE n = 1", " + n".repeat(99)), "100");
+    assert_rows(&format!("SELECT x FROM l WHERE x = 2{}", " OR x = 7".repeat(900)), "2");
+    assert_rows(
+        &format!("SELECT COUNT(*) FROM (SELECT 1{})", " UNION ALL SELECT 1".repeat(300)),
+        "301",
+    );
+    assert_rows(
+        &format!("{}SELECT 0 x{}", "SELECT x + 1 x FROM (".repeat(99), ")".repeat(99)),
+        "99",
+    );
+}
+
+#[test]
+fn a_retraction_repeats_the_volatile_values_of_its_row() {
+    let changes = "CREATE TABLE changes (k INT) WITH ('connector' = 'filesystem', 'path' = '$DIR/c', 'format' = 'debezium-json');";
+    let mut fixture = Fixture::new();
+    let log = r#"{"op":"c","after":{"k":1}} {"op":"c","after":{"k":1}} {"op":"u","before":{"k":1},"after":{"k":2}}"#;
+    std::fs::write(fixture.folder.path().join("c"), log).unwrap();
+    let rows = final_rows(&fixture.job(&format!("{changes} SELECT k, UUID() FROM changes")));
+    assert_eq!(rows.split(" | ").map(|row| &row[..1]).collect::<Vec<_>>(), ["1", "2"]);
+}
+
+#[test]
+fn a_limit_ends_an_endless_table() {
+    assert_rows("SELECT COUNT(*) FROM (SELECT k + 0 FROM endless LIMIT 7 OFFSET 2)", "7");
+}
+
+#[test]
+fn late_rows_can_be_selected() {
+    assert_rows(
+        "SELECT n, CURRENT_WATERMARK(ts) FROM (SELECT * FROM clicks) WHERE ts <= CURRENT_WATERMARK(ts)",
+        "5 00:30",
+    );
+    assert_rows("SELECT n FROM clicks WHERE CURRENT_WATERMARK(ts) IS NULL", "1");
+}

@@ -73,7 +73,8 @@ fn pumps_run_when_the_script_ends() {
 fn a_job_is_the_same_whatever_its_layout_and_speed() {
     let fingerprint = |script: &str| {
         let table = "CREATE TABLE t (a INT) WITH ('connector' = 'print');";
-        Session::jobs(&format!("{table}{script}")).unwrap()[0].graph(None).unwrap().fingerprint()
+        let mut fixture = Fixture { session: Session::new(), folder: TempDir::new().unwrap() };
+        fixture.job(&format!("{table}{script}")).graph(None).unwrap().fingerprint()
     };
     let original = fingerprint("INSERT INTO t VALUES (1)");
     assert_eq!(

@@ -1,0 +1,68 @@
+//! Ends a source early, so that `SELECT … LIMIT 10` ends too.
+
+use std::sync::Arc;
+
+use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::{Error, Result};
+
+/// Gives at least `rows` rows of each split that has them. A position is the number of rows read,
+/// followed by the inner source's position.
+pub(crate) struct Limited {
+    pub source: Arc<dyn Source>,
+    pub rows: u64,
+}
+
+fn split_position(position: &[u8]) -> Result<(u64, &[u8])> {
+    let parts =
+        position.split_first_chunk().map(|(read, inner)| (u64::from_le_bytes(*read), inner));
+    parts.ok_or_else(|| {
+        Error::Checkpoint("the stored position of a source under LIMIT is damaged".into())
+    })
+}
+
+impl Source for Limited {
+    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>> {
+        self.source.splits(parallelism, known)
+    }
+
+    fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
+        let (read, inner) = position.map(split_position).transpose()?.unzip();
+        Ok(Box::new(Reader {
+            inner: self.source.open(split, inner)?,
+            read: read.unwrap_or(0),
+            rows: self.rows,
+        }))
+    }
+
+    fn verify(&self, split: &str, position: &[u8]) -> Result<()> {
+        self.source.verify(split, split_position(position)?.1)
+    }
+
+    fn rows_per_second(&self) -> Option<u64> {
+        self.source.rows_per_second()
+    }
+}
+
+struct Reader {
+    inner: Box<dyn SplitReader>,
+    read: u64,
+    rows: u64,
+}
+
+impl SplitReader for Reader {
+    fn read(&mut self, max_rows: usize) -> Result<Read> {
+        let left = usize::try_from(self.rows.saturating_sub(self.read)).unwrap_or(usize::MAX);
+        if left == 0 {
+            return Ok(Read::End);
+        }
+        let read = self.inner.read(max_rows.min(left))?;
+        if let Read::Rows(batch) = &read {
+            self.read += batch.row_count() as u64;
+        }
+        Ok(read)
+    }
+
+    fn position(&self) -> Result<Vec<u8>> {
+        Ok([&self.read.to_le_bytes()[..], &self.inner.position()?].concat())
+    }
+}
