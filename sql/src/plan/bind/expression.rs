@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use arrow::datatypes::{DataType, Field};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, DFSchemaRef};
-use datafusion_expr::{Expr, ExprSchemable};
+use datafusion_expr::{Expr, ExprSchemable, LogicalPlan};
 use sqlparser::ast::{
     self, AccessExpr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
     NamedWindowDefinition, Spanned, Value, VisitMut, VisitorMut, visit_expressions_mut,
@@ -29,6 +29,8 @@ use crate::types::{common_type, type_name};
 /// What an expression can refer to.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
+    /// The rows that it is evaluated on, as far as they are known.
+    pub rows: &'a LogicalPlan,
     pub scope: &'a Scope,
     pub schema: &'a DFSchemaRef,
     /// The select list's aliases, tried after the input's columns.
@@ -40,7 +42,7 @@ pub(super) struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn of(relation: &'a Relation) -> Self {
         let (scope, schema) = (&relation.scope, relation.plan.schema());
-        Self { scope, schema, aliases: &[], windows: &[], group_window: None }
+        Self { rows: &relation.plan, scope, schema, aliases: &[], windows: &[], group_window: None }
     }
 }
 

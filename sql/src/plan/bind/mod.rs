@@ -5,6 +5,7 @@
 //! planned by DataFusion's `SqlToRel`. Every column of the plan gets a name that is unique in the
 //! statement, so that the optimiser never has to tell two apart by their table.
 
+mod correlation;
 mod expression;
 mod from;
 mod group_window;

@@ -84,7 +84,8 @@ impl Binder<'_> {
         self.outer.push((context.scope.clone(), context.schema.clone()));
         let relation = self.inner_query(query);
         self.outer.pop();
-        self.visible(relation?)
+        let Relation { plan, scope } = self.visible(relation?)?;
+        Ok(Relation { plan: self.with_plain_correlations(plan, context.rows, false)?, scope })
     }
 
     fn scalar_subquery(&mut self, query: &Query, context: Context) -> Result<Expr> {
@@ -93,6 +94,7 @@ impl Binder<'_> {
             return Err(Error::new("a subquery that is used as a value must have one column"));
         };
         if plan.max_rows().is_none_or(|rows| rows > 1) {
+            plan = self.with_plain_correlations(plan, context.rows, true)?;
             let count = self.call("count", vec![lit(1_i64)], plan.schema())?;
             let last = self.call("last_value", vec![value.clone()], plan.schema())?;
             let (grouped, results) = self.group(plan, Vec::new(), vec![count, last])?;

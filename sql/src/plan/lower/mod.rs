@@ -203,8 +203,8 @@ fn all_positional(exprs: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
 
 /// Refuses a subquery that the optimiser could not turn into a join.
 fn correlation(subquery: Option<&Subquery>) -> Error {
-    let message = "this subquery is not supported. It may refer to the query around it only in its WHERE, \
-        and only by equality if it aggregates or has a LIMIT; write it as a join";
+    let message = "this subquery is not supported. It may refer only to the query directly \
+        around it, and only in its WHERE; write it as a join";
     Error {
         message: message.into(),
         position: subquery.and_then(|it| it.spans.first()).map(Position::from),

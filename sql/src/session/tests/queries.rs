@@ -32,6 +32,11 @@ fn in_and_not_in_follow_the_logic_of_nulls() {
 #[test]
 fn subqueries_can_be_correlated() {
     assert_rows(
+        "SELECT DISTINCT x, (SELECT COUNT(*) FROM r WHERE r.x > l.x OR l.x IS NULL) FROM l",
+        "1 1 | 2 1 | null 4",
+    );
+    assert_rows("SELECT x FROM r WHERE 0 < (SELECT COUNT(*) FROM l WHERE l.x + 1 = r.x)", "3");
+    assert_rows(
         "SELECT usr, (SELECT COUNT(*) + 1 FROM clicks c WHERE c.usr = u.usr) FROM users u",
         "a 3 | c 1",
     );
