@@ -71,16 +71,33 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     outcome.map(crate::exit_code)
 }
 
-/// Runs `millrace sql SCRIPT ARGUMENTS` as one job on a cluster, and relays its output until it
-/// ends. Ctrl-C cancels it.
-pub fn run_sql(cluster: &ClusterArgs, script: &str, arguments: Vec<String>) -> Result<Outcome> {
+/// How `millrace sql` submits its jobs.
+#[derive(clap::Args)]
+pub struct SqlArgs {
+    /// Print each job's id and go on, instead of waiting for its end
+    #[arg(short, long, requires = "cluster")]
+    pub detached: bool,
+    /// Start the first job from the newest checkpoint in this folder, such as that of a failed job
+    #[arg(short = 's', long, value_name = "PATH", requires = "cluster", conflicts_with = "fresh")]
+    from_savepoint: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+/// Runs `millrace sql SCRIPT ARGUMENTS` as one job on a cluster. Unless detached, it relays the
+/// job's output until it ends, and Ctrl-C cancels it.
+pub fn run_sql(args: &mut SqlArgs, script: &str, arguments: Vec<String>) -> Result<Outcome> {
     crate::block_on(async {
-        let connection = cluster.connect().await?;
+        let savepoint = args.from_savepoint.as_deref().map(absolute).transpose()?;
+        let connection = args.cluster.connect().await?;
         let script = Cursor::new(script.to_owned());
         let program = Some(upload(&connection, Kind::Sql, script, arguments).await?);
-        let job =
-            submit(&connection, Submission { program, parallelism: None, savepoint: None }).await?;
-        Attached::new(cluster, job).follow(connection, OnInterrupt::Cancel).await
+        let job = submit(&connection, Submission { program, parallelism: None, savepoint }).await?;
+        args.from_savepoint = None;
+        if args.detached {
+            return text::print(job.id).map(|_| Outcome::Finished);
+        }
+        Attached::new(&args.cluster, job).follow(connection, OnInterrupt::Cancel).await
     })
 }
 

@@ -16,7 +16,7 @@ use millrace_runtime::{IoContext, Result, launch};
 
 use self::runner::Runner;
 use self::worker::JobInScript;
-use crate::client::ClusterArgs;
+use crate::submit::SqlArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     fresh: bool,
     #[command(flatten)]
-    cluster: ClusterArgs,
+    submit: SqlArgs,
     #[command(flatten)]
     job: JobInScript,
 }
@@ -38,7 +38,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     launch::init_logging("warn");
     let mut runner =
-        Runner::new(Some(&args.cluster).filter(|cluster| cluster.is_given()), args.fresh);
+        Runner::new(Some(args.submit).filter(|submit| submit.cluster.is_given()), args.fresh);
     let script = match (args.execute, args.file) {
         (Some(script), _) => script,
         (None, Some(file)) => std::fs::read_to_string(&file).or_cannot("read", &file)?,

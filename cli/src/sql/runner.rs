@@ -16,14 +16,14 @@ use super::json_lines::JsonLines;
 use super::live::{LiveTable, print, terminal_size};
 use super::worker::JobInScript;
 use super::{located, text_table};
-use crate::client::ClusterArgs;
+use crate::submit::{SqlArgs, run_sql};
 
 const NEVER_ENDS: &str = "this job's input does not end, so the statements after it will not run. \
                           To run INSERTs together, put them in EXECUTE STATEMENT SET BEGIN … END";
 
-pub struct Runner<'a> {
+pub struct Runner {
     session: Session,
-    cluster: Option<&'a ClusterArgs>,
+    cluster: Option<SqlArgs>,
     fresh: bool,
     in_terminal: bool,
     /// All text that could be parsed, and how many statements it holds.
@@ -33,8 +33,8 @@ pub struct Runner<'a> {
     kept: Vec<PathBuf>,
 }
 
-impl<'a> Runner<'a> {
-    pub fn new(cluster: Option<&'a ClusterArgs>, fresh: bool) -> Self {
+impl Runner {
+    pub fn new(cluster: Option<SqlArgs>, fresh: bool) -> Self {
         Self {
             session: Session::new(),
             cluster,
@@ -63,7 +63,8 @@ impl<'a> Runner<'a> {
                 Executed::Text(text) => print(&format!("{}\n", text.trim_end()))?,
                 Executed::Rows(rows) => self.show(rows)?,
                 Executed::Job(job) => {
-                    if !job.is_bounded() && number + 1 < self.script.1 {
+                    let waits = !self.cluster.as_ref().is_some_and(|cluster| cluster.detached);
+                    if waits && !job.is_bounded() && number + 1 < self.script.1 {
                         eprintln!("note: {NEVER_ENDS}");
                     }
                     let outcome = self.run(*job, text);
@@ -108,10 +109,8 @@ impl<'a> Runner<'a> {
 
     fn run(&mut self, job: Job, text: &str) -> Result<Outcome> {
         let job = if self.in_terminal { job } else { job.with_final_rows() };
-        match (self.cluster, job.results()) {
-            (Some(cluster), _) => {
-                crate::submit::run_sql(cluster, &self.script.0, self.executed.arguments())
-            }
+        match (&mut self.cluster, job.results()) {
+            (Some(cluster), _) => run_sql(cluster, &self.script.0, self.executed.arguments()),
             (None, Some(results)) => self.select(&job, &results, text),
             (None, None) => {
                 let graph = job.graph(None).map_err(|error| located(&error, text))?;

@@ -137,3 +137,18 @@ fn a_script_on_a_cluster_survives_the_loss_of_each_task_manager() {
     job.wait().succeeded();
     assert_exact(&sandbox, "out", ROWS);
 }
+
+#[test]
+fn a_cancelled_script_goes_on_from_its_checkpoint() {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::start(&sandbox, &[1, 2]);
+    write_payments(&sandbox);
+    write_script(&sandbox, &parallelism(2), 100, &statement_set());
+    let id = cluster.run("sql job.sql -d").succeeded().stdout;
+    eventually("output", || sandbox.committed("out/rows").pop());
+    let job = cluster.run(&format!("cancel {id} --json")).json();
+    write_script(&sandbox, &parallelism(3), 1, &statement_set());
+    let folder = job["checkpoints"]["folder"].as_str().unwrap();
+    cluster.run(&format!("sql job.sql --from-savepoint {folder}")).succeeded();
+    assert_exact(&sandbox, "out", ROWS);
+}
