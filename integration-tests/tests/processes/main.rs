@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test code")]
 
 mod bad_input;
+mod bounded_examples;
 mod commands;
 mod harness;
 mod payments;
