@@ -119,6 +119,8 @@ pub struct Context<'a> {
     pub background: &'a Handle,
     /// The bytes that the operator may use for buffers outside of state.
     pub buffer_budget: usize,
+    /// Every input that has a say in the watermark comes from all subtasks.
+    pub(crate) is_shuffled: bool,
     pub(crate) store: &'a Store,
     pub(crate) restored: &'a [&'a SubtaskState],
     pub(crate) metrics: &'a Arc<Metrics>,
@@ -147,7 +149,10 @@ impl Context<'_> {
 
     /// The last watermark that [`Operator::advance`] got before the restored checkpoint.
     pub fn restored_watermark(&self) -> Timestamp {
-        self.restored.iter().map(|state| state.input_watermark).max().unwrap_or(NO_WATERMARK)
+        let watermarks = self.restored.iter().map(|state| state.input_watermark);
+        // Behind a shuffle, no subtask may reopen what another has closed. Without one, subtasks
+        // follow different splits, and none may run ahead of those that it gets now.
+        if self.is_shuffled { watermarks.max() } else { watermarks.min() }.unwrap_or(NO_WATERMARK)
     }
 
     /// The last watermark that was forwarded before the restored checkpoint.

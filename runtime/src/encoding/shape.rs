@@ -4,13 +4,14 @@ use std::any::type_name;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_reflection::{Samples, Tracer, TracerConfig};
+use serde_reflection::{Format, Registry, Samples, Tracer, TracerConfig};
 
 use super::{CONFIG, encode};
 use crate::{Error, Result};
 
 /// How many levels of `Option`, sequence or enum are searched for skipped fields.
 const PROBE_DEPTH: usize = 3;
+const MAX_PASSES: usize = 2000;
 const MAX_PROBES: usize = 2000;
 const PROBE_BYTES: usize = 4096;
 
@@ -23,21 +24,65 @@ pub fn shape_of<T: Serialize + DeserializeOwned>() -> Result<String> {
             type_name::<T>()
         ))
     };
-    let mut tracer = Tracer::new(TracerConfig::default());
-    let shape = match tracer.trace_type::<T>(&Samples::new()) {
-        Err(serde_reflection::Error::NotSupported(_)) => {
-            return Err(unsupported(
-                "serde's `flatten`, `untagged` or `tag`, or holds a self-describing value",
-            ));
-        }
-        // Types that validate their content, such as dates, reject the tracer's made-up values.
-        Err(_) => serde_json::to_string(&(type_name::<T>(), tracer.registry_unchecked())),
-        Ok((format, _)) => serde_json::to_string(&(format, tracer.registry_unchecked())),
-    };
+    // Any other error means that the type rejected the tracer's made-up values, or holds two forms
+    // of one generic type. Then its name must stand for what was not seen.
+    let (outcome, containers) = trace::<T>();
+    if let Err(serde_reflection::Error::NotSupported(_)) = outcome {
+        return Err(unsupported(
+            "serde's `flatten`, `untagged` or `tag`, or holds a self-describing value",
+        ));
+    }
     if skips_fields::<T>() {
         return Err(unsupported("serde's `skip_serializing_if` or `skip_serializing`"));
     }
-    shape.map_err(|cause| Error::Internal(cause.to_string()))
+    if containers.is_empty() {
+        return Ok(short_name::<T>());
+    }
+    let parts =
+        serde_json::to_string(&containers).map_err(|cause| Error::Internal(cause.to_string()))?;
+    Ok(format!("{} {parts}", short_name::<T>()))
+}
+
+/// Without modules, so that a type may move.
+fn short_name<T>() -> String {
+    let words = type_name::<T>().split_inclusive(['<', '(', '[', ' ', '&']);
+    words.filter_map(|word| word.rsplit("::").next()).collect()
+}
+
+/// One pass sees one variant of each enum, and only names the enums that it met. So tracing starts
+/// over, with as many passes as those need, until it meets no new ones.
+fn trace<T: DeserializeOwned>() -> (serde_reflection::Result<Format>, Registry) {
+    let (samples, mut names) = (Samples::new(), Vec::<String>::new());
+    loop {
+        let mut tracer = Tracer::new(plausible_values());
+        let mut format = Err(serde_reflection::Error::UnknownFormat);
+        for _ in 0..MAX_PASSES {
+            format = tracer.trace_type_once::<T>(&samples).map(|(format, _)| format);
+            let incomplete = names.iter().filter_map(|name| tracer.check_incomplete_enum(name));
+            if incomplete.count() == 0 || format.is_err() {
+                break;
+            }
+        }
+        let containers = tracer.registry_unchecked();
+        let known = names.len();
+        names.extend(containers.keys().cloned());
+        names.sort();
+        names.dedup();
+        if names.len() == known {
+            return (format, containers);
+        }
+    }
+}
+
+/// Values that the commonest validating types accept: instants, UUIDs and non-zero numbers.
+fn plausible_values() -> TracerConfig {
+    const INSTANT: &str = "2000-01-01T00:00:00Z";
+    TracerConfig::default()
+        .default_borrowed_str_value(INSTANT)
+        .default_string_value(INSTANT.into())
+        .default_borrowed_bytes_value(&[0; 16])
+        .default_u32_value(1)
+        .default_u64_value(1)
 }
 
 /// Zero bytes decode to `None`, empty and 0, which are the values that get skipped; such a value
@@ -104,7 +149,21 @@ mod tests {
     #[test]
     fn shapes_tell_types_apart() {
         assert_ne!(shape_of::<(i64, String)>().unwrap(), shape_of::<(u64, String)>().unwrap());
-        assert_eq!(shape_of::<Vec<u8>>().unwrap(), shape_of::<Box<[u8]>>().unwrap());
-        assert!(shape_of::<(u8, chrono::DateTime<chrono::Utc>)>().is_ok());
+        assert_eq!(shape_of::<(u8, Vec<String>)>().unwrap(), "(u8, Vec<String>)");
+    }
+
+    #[derive(Serialize, Deserialize)]
+    enum Tree<T> {
+        Empty,
+        Branch(Vec<Tree<T>>),
+        Leaf { at: chrono::DateTime<chrono::Utc>, value: Option<T> },
+    }
+
+    #[test]
+    fn every_variant_of_a_nested_enum_is_described() {
+        let shape = shape_of::<Vec<Tree<i16>>>().unwrap();
+        assert!(shape.contains("I16") && !shape.contains("shape::tests"), "{shape}");
+        assert!(shape_of::<Vec<Tree<Untagged>>>().is_err());
+        assert_ne!(shape_of::<Tree<Tree<i16>>>().unwrap(), shape_of::<Tree<Tree<u16>>>().unwrap());
     }
 }

@@ -66,3 +66,59 @@ impl SinkOperator {
         self.background.spawn_blocking(move || sink.commit(&covered)).await?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::Error;
+    use crate::sink::{Attempt, Prepared};
+
+    #[derive(Default)]
+    struct Ledger(Mutex<Vec<Vec<u8>>>);
+
+    impl Sink for Ledger {
+        fn open(&self, _: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
+            Ok(Box::new(Numbering(0)))
+        }
+
+        fn commit(&self, pending: &[Vec<u8>]) -> Result<()> {
+            self.0.lock().extend_from_slice(pending);
+            Ok(())
+        }
+    }
+
+    /// The third output cannot be made durable.
+    struct Numbering(u8);
+
+    impl SinkWriter for Numbering {
+        fn write(&mut self, _: Batch) -> Result<()> {
+            Ok(())
+        }
+
+        fn prepare(&mut self) -> Result<Option<Prepared>> {
+            self.0 += 1;
+            let outcome = if self.0 == 3 { Err(Error::Value("full".into())) } else { Ok(()) };
+            Ok(Some(Prepared { pending: vec![self.0], make_durable: Box::new(|| outcome) }))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_later_checkpoint_stands_for_the_earlier_ones() {
+        let ledger = Arc::new(Ledger::default());
+        let mut sink = SinkOperator::new(ledger.clone(), Box::new(Numbering(0)), Handle::current());
+        for checkpoint in 1..=4 {
+            let state = Default::default();
+            let mut snapshot =
+                Snapshot { checkpoint, owner: (0, 0), state, folder: None, durable: None };
+            sink.prepare(&mut snapshot).unwrap();
+            assert_eq!(snapshot.state.pending_commits.len() as u64, checkpoint);
+            assert_eq!(snapshot.durable.unwrap().await.is_ok(), checkpoint < 3);
+        }
+        for _ in 0..2 {
+            sink.commit(2).await.unwrap();
+            assert_eq!(*ledger.0.lock(), [[1], [2]]);
+        }
+    }
+}

@@ -175,6 +175,7 @@ impl SlotPlan {
             local_subtasks: self.local_subtasks.clone(),
             background: &self.background,
             buffer_budget: self.buffer_budget,
+            is_shuffled: node.inputs.iter().all(|edge| edge.shuffle.is_some() || !edge.is_timed),
             store: &store,
             restored: &restored,
             metrics,

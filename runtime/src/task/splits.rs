@@ -160,3 +160,55 @@ impl Split {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::NO_WATERMARK;
+
+    /// Each split does what its name says.
+    struct Named(String);
+
+    impl Source for Named {
+        fn splits(&self, _: usize, _: &[&str]) -> Result<Vec<String>> {
+            Ok(Vec::new())
+        }
+
+        fn open(&self, split: &str, _: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
+            Ok(Box::new(Self(split.into())))
+        }
+    }
+
+    impl SplitReader for Named {
+        fn read(&mut self, _: usize) -> Result<Read> {
+            let pause = Duration::from_secs(60);
+            Ok(match self.0.as_str() {
+                "idle" => Read::Idle(pause),
+                "pending" => Read::Pending(pause),
+                "ended" => Read::End,
+                _ => Read::Rows(Batch::new(vec![0])),
+            })
+        }
+
+        fn position(&self) -> Result<Vec<u8>> {
+            Ok(Vec::new())
+        }
+    }
+
+    #[test]
+    fn time_waits_for_unread_and_pending_splits_but_not_for_idle_or_ended_ones() {
+        let states = [("ended", NO_WATERMARK), ("idle", 1), ("pending", 2), ("busy", 3)];
+        let states = states.map(|(name, watermark)| SplitState {
+            name: name.into(),
+            watermark,
+            ..SplitState::default()
+        });
+        let mut splits = Splits::new(Arc::new(Named(String::new())), states.into()).unwrap();
+        for (index, slowest) in ["ended", "idle", "pending", "pending"].into_iter().enumerate() {
+            assert_eq!(splits.slowest().unwrap().name, slowest);
+            assert_eq!(splits.next_ready(time::now()).unwrap().1, index);
+            splits.read(index, 1).unwrap();
+        }
+        assert_eq!(splits.next_ready(time::now() + 60_000), Some((1, 1)));
+    }
+}

@@ -211,3 +211,27 @@ fn a_checkpoint_is_not_restored_into_other_state() {
         });
     assert!(error.unwrap_err().to_string().contains("`counts` was stored as windows of 1000 ms"));
 }
+
+#[test]
+fn a_restore_does_not_move_a_slow_splits_time_up_to_a_fast_ones() {
+    let splits = vec![vec![vec![(0, 500, 0)]], vec![vec![(0, 1, 1)], vec![(0, 2, 2)]]];
+    let (counts, late_rows) = run(splits, &[Stage::new(2).until(1), Stage::new(2)], |rows| {
+        let rows = timed(rows).process("ahead-of-the-shuffle").on_row(|context, row| {
+            context.emit(row);
+            Ok(())
+        });
+        rows.window_all(Tumbling::new(millis(10))).aggregate("w", Count).map(|w| w.value)
+    })
+    .unwrap();
+    assert_eq!((counts.concat(), late_rows), (vec![2, 1], 0));
+}
+
+#[test]
+fn a_backfill_over_more_splits_than_are_open_at_once_drops_nothing() {
+    let split = |split: i64| (0..3).map(|n| vec![(0, -100 * split + n, 0)]).collect();
+    let stages = [Stage::new(1).until(1), Stage::new(2)];
+    let counted =
+        |rows| windowed(rows, Tumbling::new(millis(100))).aggregate("w", Count).map(|w| w.value);
+    let (counts, late_rows) = run((0..200).map(split).collect(), &stages, counted).unwrap();
+    assert_eq!((counts.concat(), late_rows), (vec![3; 200], 0));
+}
