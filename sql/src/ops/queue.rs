@@ -1,11 +1,13 @@
 //! Rows that wait for their turn, in memory or on disk.
 
+use std::time::UNIX_EPOCH;
+
 use millrace_runtime::Result;
 use millrace_runtime::batch::BATCH_ROWS;
 use millrace_runtime::encoding::{Reader, put_u32};
 use millrace_runtime::keys::{Key, Keys};
 use millrace_runtime::state::{Cache, Store, Timers};
-use millrace_runtime::time::{Timestamp, now};
+use millrace_runtime::time::Timestamp;
 
 /// A queue in the order of time, key group, given bytes and arrival. Each entry is a timer, whose
 /// key is those bytes, a serial number, the payload and the length of the first.
@@ -36,8 +38,9 @@ pub struct Queued<'a> {
 impl RowQueue {
     /// The queue called `name`, with whatever was restored.
     pub fn open(store: &Store, name: &str) -> Self {
-        // A million numbers for each millisecond put this run's entries behind restored ones.
-        Self { timers: Timers::open(store, name), serial: (now() as u64) << 20, entry: Vec::new() }
+        // Counting on from the clock's nanoseconds puts this run's entries behind restored ones.
+        let serial = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self { timers: Timers::open(store, name), serial, entry: Vec::new() }
     }
 
     /// Adds an entry. No `order` may be the start of another.

@@ -1,7 +1,4 @@
 //! The join of rows that are near each other in time.
-//!
-//! Rows are stored by key and by a stretch of time as long as the interval, so a row looks into two
-//! bags at most, however far one input has run ahead. A bag is dropped whole.
 
 use std::sync::Arc;
 
@@ -9,9 +6,9 @@ use arrow::array::UInt32Array;
 use millrace_runtime::batch::{BATCH_ROWS, Batch};
 use millrace_runtime::encoding::{Reader, put_i64};
 use millrace_runtime::exchange::Keyed;
-use millrace_runtime::keys::{Key, Keys};
+use millrace_runtime::keys::Key;
 use millrace_runtime::operator::{Context, Operator, Output};
-use millrace_runtime::state::{Bags, Cache, Place, Store, Table, Timers};
+use millrace_runtime::state::{Bags, Cache, Place, Store, TimeBags, Timers};
 use millrace_runtime::time::{END_OF_TIME, Timestamp};
 use millrace_runtime::{Result, async_trait};
 
@@ -25,28 +22,16 @@ pub(super) struct IntervalJoin {
     shape: Arc<Shape>,
     store: Store,
     lateness: Lateness,
-    stretch: i64,
     sides: [Side; 2],
     has_ended: [bool; 2],
 }
 
 struct Side {
     time_column: usize,
-    /// From a row's time to the first and last time of its partners.
-    reach: [i64; 2],
-    bags: Table<Bags>,
-    /// For each bag, when its last row can have no more partners.
-    expiries: Timers,
-    /// The same for each kept row that had no partner when it came: its offset and its bag's key.
+    rows: TimeBags,
+    /// When each kept row that came without a partner can have none any more. The key is its time,
+    /// its offset in its bag and its own key.
     unmatched: Timers,
-}
-
-/// Appends to `keys` that of `key`'s bag for a stretch.
-fn push_bag_key(keys: &mut Keys, key: Key<'_>, stretch: i64, scratch: &mut Vec<u8>) {
-    scratch.clear();
-    scratch.extend_from_slice(key.bytes);
-    put_i64(scratch, stretch);
-    keys.push(Key::in_group(key.group, scratch));
 }
 
 impl IntervalJoin {
@@ -62,17 +47,14 @@ impl IntervalJoin {
             let name = SIDE_NAMES[side];
             Ok(Side {
                 time_column: times[side],
-                reach,
-                bags: Table::open(&store, name, Bags::new(TIME + 1))?,
-                expiries: Timers::open(&store, &format!("{name} expiries")),
+                rows: TimeBags::open(&store, name, TIME + 1, reach)?,
                 unmatched: Timers::open(&store, &format!("{name} unmatched")),
             })
         };
         let left = open(LEFT, [upper.saturating_neg(), lower.saturating_neg()])?;
         let sides = [left, open(RIGHT, [lower, upper])?];
-        let stretch = upper.saturating_sub(lower).saturating_add(1);
         let lateness = Lateness::new(context);
-        Ok(Self { shape, store, lateness, stretch, sides, has_ended: [false; 2] })
+        Ok(Self { shape, store, lateness, sides, has_ended: [false; 2] })
     }
 
     /// Emits the pairs of `rows`, and returns the number of matches of each row of the input.
@@ -84,23 +66,18 @@ impl IntervalJoin {
         rows: &[u32],
         out: &mut Output,
     ) -> Result<Vec<i64>> {
-        let reach = self.sides[side].reach;
-        let range = |row: u32| reach.map(|step| times.millis(row as usize).saturating_add(step));
-        let (mut asking, mut keys, mut scratch) = (Vec::new(), Keys::default(), Vec::new());
-        for &row in rows {
-            let [first, last] = range(row).map(|time| time.div_euclid(self.stretch));
-            for stretch in first..=last {
-                asking.push(row);
-                push_bag_key(&mut keys, input.keys.get(row as usize), stretch, &mut scratch);
-            }
-        }
-        let stored = &mut self.sides[1 - side].bags;
-        let lookups = asking.into_iter().zip(stored.find(keys.iter())?);
-        let is_near = |row, bags: &Bags, place| {
-            let [first, last] = range(row);
+        let time = |row: u32| times.millis(row as usize);
+        let stored = &mut self.sides[1 - side].rows;
+        let lookups =
+            stored.find(rows.iter().map(|&it| (it, input.keys.get(it as usize), time(it))))?;
+        let ranges: Vec<_> =
+            (0..input.keys.len() as u32).map(|row| stored.partner_times(time(row))).collect();
+        let is_near = |row: u32, bags: &Bags, place| {
+            let [first, last] = ranges[row as usize];
             (first..=last).contains(&bags.note(place, TIME))
         };
-        Probe::new(&self.shape, side, &input.rows, stored, is_near).run(lookups, out).await
+        let probe = Probe::new(&self.shape, side, &input.rows, &mut stored.bags, is_near);
+        probe.run(lookups.into_iter(), out).await
     }
 
     fn keep(
@@ -112,24 +89,22 @@ impl IntervalJoin {
         matches: &[i64],
     ) -> Result<()> {
         let items = self.shape.encode(side, &input.rows.rows)?;
-        let Side { reach: [_, reach], bags, expiries, unmatched, .. } = &mut self.sides[side];
-        let (mut keys, mut scratch) = (Keys::with_capacity(rows.len()), Vec::new());
-        for row in rows.iter().map(|&row| row as usize) {
-            let stretch = times.millis(row).div_euclid(self.stretch);
-            push_bag_key(&mut keys, input.keys.get(row), stretch, &mut scratch);
-        }
-        for ((&row, key), slot) in rows.iter().zip(keys.iter()).zip(bags.locate(keys.iter())?) {
-            let (time, matches) = (times.millis(row as usize), matches[row as usize].min(1));
-            let place = bags.values.add(slot, &[matches, time], items.get(row as usize))?;
-            if place.offset == 0 {
-                let rest = self.stretch - 1 - time.rem_euclid(self.stretch);
-                expiries.set(time.saturating_add(rest).saturating_add(*reach), key);
-            }
-            if matches == 0 && self.shape.spec.kind.keeps(side) {
-                scratch.clear();
-                put_i64(&mut scratch, place.offset as i64);
-                scratch.extend_from_slice(key.bytes);
-                unmatched.set(time.saturating_add(*reach), Key::in_group(key.group, &scratch));
+        let Side { rows: stored, unmatched, .. } = &mut self.sides[side];
+        let rows = rows.iter().map(|&row| row as usize);
+        let slots =
+            stored.locate(rows.clone().map(|row| (input.keys.get(row), times.millis(row))))?;
+        let mut timer = Vec::new();
+        for (row, slot) in rows.zip(slots) {
+            let (key, time) = (input.keys.get(row), times.millis(row));
+            let place =
+                stored.bags.values.add(slot, &[matches[row].min(1), time], items.get(row))?;
+            if matches[row] == 0 && self.shape.spec.kind.keeps(side) {
+                timer.clear();
+                put_i64(&mut timer, time);
+                put_i64(&mut timer, place.offset as i64);
+                timer.extend_from_slice(key.bytes);
+                unmatched
+                    .set(time.saturating_add(stored.delay()), Key::in_group(key.group, &timer));
             }
         }
         Ok(())
@@ -156,26 +131,18 @@ impl IntervalJoin {
         let (_, due) = self.sides[side].unmatched.take_due(complete, BATCH_ROWS)?;
         let parsed = due.iter().map(|timer| {
             let mut reader = Reader::new(timer.bytes);
-            Ok((reader.i64()? as usize, Key::in_group(timer.group, reader.rest())))
+            let (time, offset) = (reader.i64()?, reader.i64()? as usize);
+            Ok((offset, (Key::in_group(timer.group, reader.rest()), time)))
         });
-        let (offsets, keys): (Vec<_>, Vec<_>) = parsed.collect::<Result<_>>()?;
-        let slots = self.sides[side].bags.find(keys.into_iter())?;
-        let bags = &self.sides[side].bags.values;
-        let places = offsets.into_iter().zip(slots);
-        let places = places.filter_map(|(offset, slot)| Some(Place { slot: slot?, offset }));
+        let (offsets, rows): (Vec<_>, Vec<_>) = parsed.collect::<Result<_>>()?;
+        let slots = self.sides[side].rows.locate(rows.into_iter())?;
+        let bags = &self.sides[side].rows.bags.values;
+        let places = offsets.into_iter().zip(slots).map(|(offset, slot)| Place { slot, offset });
         let alone = places.filter(|&place| bags.note(place, MATCHES) == 0);
         let alone: Vec<_> = alone.map(|place| bags.item(place)).collect();
         if !alone.is_empty() {
             self.emit_alone(side, alone.len(), Half::Stored(alone), out).await?;
         }
-        Ok(!due.is_empty())
-    }
-
-    /// Drops a batch of the bags that are of no more use, and says if any were due.
-    fn drop_bags(&mut self, side: usize, complete: Timestamp) -> Result<bool> {
-        let Side { bags, expiries, .. } = &mut self.sides[side];
-        let (_, due) = expiries.take_due(complete, BATCH_ROWS)?;
-        bags.locate(due.iter())?.into_iter().for_each(|slot| bags.values.clear(slot));
         Ok(!due.is_empty())
     }
 }
@@ -209,7 +176,7 @@ impl Operator for IntervalJoin {
             while self.emit_unmatched(side, complete, out).await? {
                 self.store.clone().make_room(&mut self.state())?;
             }
-            while watermark != END_OF_TIME && self.drop_bags(side, complete)? {
+            while watermark != END_OF_TIME && self.sides[side].rows.drop_expired(complete)? {
                 self.store.clone().make_room(&mut self.state())?;
             }
         }
@@ -218,7 +185,7 @@ impl Operator for IntervalJoin {
 
     /// A stored row can still come out until the watermark passes its last partner's time.
     fn output_watermark(&self, input: Timestamp) -> Timestamp {
-        let delay = self.sides.iter().map(|side| side.reach[1]).fold(0, i64::max);
+        let delay = self.sides.iter().map(|side| side.rows.delay()).fold(0, i64::max);
         input.saturating_sub(delay).saturating_sub(1)
     }
 
@@ -228,10 +195,7 @@ impl Operator for IntervalJoin {
     }
 
     fn state(&mut self) -> Vec<&mut dyn Cache> {
-        let sides = self.sides.iter_mut();
-        let caches = sides.flat_map(|side| -> [&mut dyn Cache; 3] {
-            [&mut side.bags, &mut side.expiries, &mut side.unmatched]
-        });
-        caches.collect()
+        let [left, right] = &mut self.sides;
+        vec![&mut left.rows, &mut left.unmatched, &mut right.rows, &mut right.unmatched]
     }
 }

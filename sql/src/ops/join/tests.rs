@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use arrow::compute::kernels::cmp::lt_eq;
 use millrace_runtime::operator::MapBatches;
@@ -311,14 +310,12 @@ fn rows_are_forgotten_after_their_time_to_live() {
     let (hit, miss) = ((row(Some(1), None, 0), false), (row(None, None, 0), false));
     let inputs =
         [vec![hit.clone(), miss.clone()], vec![miss, hit]].map(|rows| Input::of(vec![rows]));
-    let pairs = |ttl| {
-        let spec = JoinSpec { ttl: Some(ttl), ..Case::plain(Inner, JoinTiming::Regular).spec() };
-        let outcome =
-            run(&[Stage::new(1).until(1), Stage::new(2)], inputs.each_ref(), |graph, inputs| {
-                std::thread::sleep(Duration::from_millis(2));
-                add_join(graph, inputs, spec.clone())
-            });
-        outcome.changes.len()
+    let spec = JoinSpec { ttl: Some(1000), ..Case::plain(Inner, JoinTiming::Regular).spec() };
+    let pairs_at = |time| {
+        let stages = [Stage::new(1).until(1).at(5000), Stage::new(2).at(time)];
+        run(&stages, inputs.each_ref(), |graph, inputs| add_join(graph, inputs, spec.clone()))
+            .changes
+            .len()
     };
-    assert_eq!([pairs(1), pairs(3_600_000)], [0, 1]);
+    assert_eq!([pairs_at(5999), pairs_at(6000)], [1, 0]);
 }

@@ -3,7 +3,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use millrace_runtime::testing::Stage;
 use millrace_runtime::time::Calendar;
@@ -182,17 +181,14 @@ fn deduplication_keeps_the_first_or_last_row() {
 fn a_partition_is_forgotten_after_its_time_to_live() {
     let input = Input::of(vec![[0, 100, 200].map(|time| (row(None, None, time), false)).into()]);
     for (time, keep) in [(None, Keep::First), (None, Keep::Last), (Some(TIME), Keep::First)] {
-        let kept = |ttl| {
-            let spec = DeduplicateSpec { ttl: Some(ttl), ..deduplication(time, keep) };
-            let stages = [Stage::new(1).until(2), Stage::new(2).until(2), Stage::new(2)];
-            let outcome = run(&stages, [&input], |graph, [rows]| {
-                std::thread::sleep(Duration::from_millis(2));
-                add_deduplicate(graph, rows, spec.clone())
-            });
+        let spec = DeduplicateSpec { ttl: Some(1000), ..deduplication(time, keep) };
+        let kept_at = |clock| {
+            let stages = [Stage::new(1).until(2).at(5000), Stage::new(2).at(clock)];
+            let outcome =
+                run(&stages, [&input], |graph, [rows]| add_deduplicate(graph, rows, spec.clone()));
             outcome.table().len()
         };
-        assert!(kept(1) > 1, "{time:?} {keep:?}");
-        assert_eq!(kept(3_600_000), 1);
+        assert_eq!([kept_at(5999), kept_at(6000)], [1, 2], "{time:?} {keep:?}");
     }
 }
 
