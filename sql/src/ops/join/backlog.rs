@@ -7,10 +7,10 @@ use arrow::datatypes::SchemaRef;
 use millrace_runtime::Result;
 use millrace_runtime::encoding::{Reader, put_bytes, put_i64};
 use millrace_runtime::exchange::Keyed;
+use millrace_runtime::keys::Key;
 use millrace_runtime::state::{Cache, Lists, Scopes, Store};
 use millrace_runtime::time::NO_WATERMARK;
 
-use super::stored::group_key;
 use crate::batch::{BATCH_BYTES, Changes, decode_rows, encode_rows, record_batch, types_of};
 
 /// A chunk is read back whole.
@@ -22,6 +22,11 @@ pub(super) struct Backlog {
     chunks: Scopes<Lists>,
     newest: i64,
     newest_bytes: usize,
+}
+
+/// A key for a whole key group, given as big-endian bytes.
+fn group_key(group: &[u8; 2]) -> Key<'_> {
+    Key::in_group(u16::from_be_bytes(*group), group)
 }
 
 impl Backlog {

@@ -6,6 +6,7 @@
 mod backlog;
 mod interval;
 mod lookup;
+mod piles;
 mod probe;
 mod regular;
 mod shape;

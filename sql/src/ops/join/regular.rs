@@ -43,9 +43,11 @@ impl RegularJoin {
 
     /// Makes the rows of `side` ready for looking up `keys`.
     fn prepare(&mut self, side: usize, keys: &Keys) -> Result<()> {
-        for group in self.sides[side].take_piled_groups(keys) {
-            if self.sides[side].sort_pile(group)? {
+        for group in self.sides[side].piles.close(keys) {
+            let mut layer = 0;
+            while self.sides[side].sort_layer(group, layer)? {
                 self.store.clone().make_room(&mut self.state())?;
+                layer += 1;
             }
         }
         Ok(())

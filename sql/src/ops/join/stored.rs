@@ -1,27 +1,22 @@
 //! The rows that a join keeps of one input for as long as it runs.
 
 use millrace_runtime::Result;
-use millrace_runtime::encoding::{Reader, put_bytes, put_i64};
 use millrace_runtime::exchange::Keyed;
-use millrace_runtime::keys::{KEY_GROUPS, Key, Keys};
-use millrace_runtime::state::{Bags, Cache, Expiry, Lists, Place, Slot, Store, Table};
+use millrace_runtime::keys::Keys;
+use millrace_runtime::state::{Bags, Cache, Expiry, Place, Slot, Store, Table};
 use millrace_runtime::time::{NO_WATERMARK, Timestamp, now};
 
+use super::piles::{Piles, read_layer};
 use super::probe::{MATCHES, TIME};
 use super::shape::Shape;
 use super::{JoinTiming, SIDE_NAMES};
 use crate::batch::{Changes, Packed};
 
 /// One side's rows, by key.
-///
-/// Sorting rows by key pays only if the other side asks for them. So rows that are never retracted
-/// are merely piled up by key group until that group is first probed. Where the other side is
-/// small, most piles stay as they are, and a checkpoint writes a few large values.
 pub(super) struct StoredSide {
     pub bags: Table<Bags>,
-    piles: Table<Lists>,
-    /// For each key group, whether rows go to its pile. If not, it has none.
-    is_piled: Vec<bool>,
+    /// Only for rows that are never retracted or expired, and whose matches need no count.
+    pub piles: Piles,
     expiry: Expiry,
     ttl: Option<i64>,
     retracts: bool,
@@ -36,11 +31,6 @@ pub(super) struct Applied {
     shrunk: Vec<Slot>,
 }
 
-/// A key for a whole key group, given as big-endian bytes.
-pub(super) fn group_key(group: &[u8; 2]) -> Key<'_> {
-    Key::in_group(u16::from_be_bytes(*group), group)
-}
-
 impl StoredSide {
     pub fn open(shape: &Shape, side: usize, store: &Store) -> Result<Self> {
         let name = SIDE_NAMES[side];
@@ -48,10 +38,11 @@ impl StoredSide {
         let retracts = shape.spec.sides[side].retracts;
         let counts_matches = shape.spec.kind.keeps(side);
         let notes = if ttl.is_some() { TIME + 1 } else { usize::from(counts_matches) };
+        let needs_counts = counts_matches && shape.spec.sides[1 - side].retracts;
+        let is_piled = !retracts && ttl.is_none() && !needs_counts;
         Ok(Self {
             bags: Table::open(store, name, Bags::new(notes))?,
-            piles: Table::open(store, &format!("{name} piles"), Lists::default())?,
-            is_piled: vec![!retracts && ttl.is_none(); KEY_GROUPS],
+            piles: Piles::open(store, &format!("{name} piles"), is_piled)?,
             expiry: Expiry::open(store, &format!("{name} expiry"), ttl)?,
             ttl,
             retracts,
@@ -67,20 +58,7 @@ impl StoredSide {
         rows: &[u32],
         matches: &[i64],
     ) -> Result<()> {
-        let groups = keys.groups();
-        let (piled, sorted): (Vec<u32>, Vec<u32>) =
-            rows.iter().partition(|&&row| self.is_piled[usize::from(groups[row as usize])]);
-        let names: Vec<_> = piled.iter().map(|&row| groups[row as usize].to_be_bytes()).collect();
-        let slots = self.piles.locate_to_append(names.iter().map(group_key));
-        for (row, slot) in piled.iter().map(|&row| row as usize).zip(slots) {
-            self.piles.values.append(slot, |pile| {
-                put_bytes(pile, keys.get(row).bytes);
-                put_bytes(pile, items.get(row));
-                if self.counts_matches {
-                    put_i64(pile, matches[row]);
-                }
-            });
-        }
+        let sorted = self.piles.add(keys, items, rows, matches);
         let (now, slots) = (now(), self.bags.locate_to_append(keys.picked(&sorted)));
         for (row, slot) in sorted.iter().map(|&row| row as usize).zip(slots) {
             self.bags.values.add(slot, &[matches[row], now], items.get(row))?;
@@ -127,26 +105,14 @@ impl StoredSide {
         self.retracts
     }
 
-    /// The key groups among `keys` that [`Self::sort_pile`] must see before they are looked up.
-    pub fn take_piled_groups(&mut self, keys: &Keys) -> Vec<u16> {
-        let is_piled = |group: &u16| std::mem::take(&mut self.is_piled[usize::from(*group)]);
-        keys.groups().iter().copied().filter(is_piled).collect()
-    }
-
-    /// Moves the pile of a key group into bags, and says whether there was one.
-    pub fn sort_pile(&mut self, group: u16) -> Result<bool> {
-        let found = self.piles.find([group_key(&group.to_be_bytes())].into_iter())?;
-        let [Some(slot)] = found[..] else { return Ok(false) };
-        self.piles.touch(slot);
-        let pile = self.piles.values.edit(slot, std::mem::take);
-        let (mut reader, mut rows) = (Reader::new(&pile), Vec::new());
-        while !reader.rest().is_empty() {
-            let (key, item) = (Key::in_group(group, reader.sized()?), reader.sized()?);
-            rows.push((key, item, if self.counts_matches { reader.i64()? } else { 0 }));
-        }
-        let slots = self.bags.locate_to_append(rows.iter().map(|row| row.0));
-        for ((_, item, matches), slot) in rows.into_iter().zip(slots) {
-            self.bags.values.add(slot, &[matches], item)?;
+    /// Moves a layer of a key group's pile into bags, and says whether the pile is that high.
+    pub fn sort_layer(&mut self, group: u16, layer: u32) -> Result<bool> {
+        let Some(layer) = self.piles.take_layer(group, layer)? else { return Ok(false) };
+        let rows = read_layer(group, &layer)?;
+        for (row, slot) in
+            rows.iter().zip(self.bags.locate_to_append(rows.iter().map(|row| row.key)))
+        {
+            self.bags.values.add(slot, &[row.is_matched.into()], row.item)?;
         }
         Ok(true)
     }
@@ -178,6 +144,6 @@ impl StoredSide {
     }
 
     pub fn caches(&mut self) -> [&mut dyn Cache; 3] {
-        [&mut self.bags, &mut self.piles, &mut self.expiry]
+        [&mut self.bags, self.piles.cache(), &mut self.expiry]
     }
 }

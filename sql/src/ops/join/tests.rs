@@ -286,6 +286,18 @@ fn a_hot_key_comes_out_in_bounded_batches() {
 }
 
 #[test]
+fn many_rows_are_found_by_a_partner_that_comes_restarts_later() {
+    let many = (0..6000).map(|time| (row(Some(time % 2), Some(time), time), false));
+    let few = [None, None, None, None, Some(1)].map(|key| (row(key, None, 0), false));
+    let inputs = [Input::of(vec![many.collect()]), Input::of(vec![few.into()])];
+    let case = Case::plain(Left, JoinTiming::Regular);
+    assert_eq!(
+        case.run(&stages(0), &inputs, &[]).table(),
+        case.expected(tables(&inputs, |_| true))
+    );
+}
+
+#[test]
 fn a_semi_join_stops_testing_a_row_that_has_a_match() {
     const ROWS: usize = 3000;
     let rows = Input::of(vec![vec![(row(Some(1), Some(1), 0), false); ROWS]]);
