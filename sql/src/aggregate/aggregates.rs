@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::keys::Keys;
-use millrace_runtime::state::{Slot, Values};
+use millrace_runtime::state::{Change, Slot, Values};
 use millrace_runtime::window::Accumulators;
 use millrace_runtime::{Error, Result};
 
@@ -20,6 +20,9 @@ use crate::batch::{Changes, columns_at};
 /// More rows than will ever be retracted.
 const PIN: i64 = 1 << 62;
 
+/// A group that is smaller than this on disk is always written whole.
+const MIN_APPENDED_TO: usize = if cfg!(test) { 32 } else { 512 };
+
 /// A column with one group's accumulators in each slot.
 pub struct Aggregates {
     program: Arc<Program>,
@@ -27,12 +30,15 @@ pub struct Aggregates {
     rows: Vec<i64>,
     /// One for each of the program's units.
     accumulators: Vec<Box<dyn Accumulator>>,
+    /// How many bytes may yet be appended to the stored group before it is written whole again,
+    /// which keeps it within a few times its size. Empty unless there are sets, which alone gain.
+    allowances: Vec<usize>,
 }
 
 impl Aggregates {
     pub(super) fn new(program: Arc<Program>) -> Self {
         let accumulators = program.units.iter().map(|unit| unit.prototype.empty()).collect();
-        Self { program, rows: Vec::new(), accumulators }
+        Self { program, rows: Vec::new(), accumulators, allowances: Vec::new() }
     }
 
     /// Whether more rows were added to the group than were removed.
@@ -92,6 +98,12 @@ impl Aggregates {
     ) -> Result<()> {
         for (&slot, &pick) in slots.iter().zip(picks) {
             self.rows[slot as usize] += from.rows[pick as usize];
+            if let (0, Some(allowance)) =
+                (self.rows[slot as usize], self.allowances.get_mut(slot as usize))
+            {
+                // It may now be deleted, after which there is nothing to append to.
+                *allowance = 0;
+            }
         }
         let mut owners = annex.map(|(annex, keys)| Owners { annex, keys, accumulator: 0 });
         for (accumulator, from) in self.accumulators.iter_mut().zip(&from.accumulators) {
@@ -155,6 +167,9 @@ impl Values for Aggregates {
 
     fn grow(&mut self, len: usize) {
         self.rows.resize(len, 0);
+        if self.program.has_sets() {
+            self.allowances.resize(len, 0);
+        }
         self.accumulators.iter_mut().for_each(|accumulator| accumulator.grow(len));
     }
 
@@ -167,7 +182,9 @@ impl Values for Aggregates {
     }
 
     fn take(&mut self, slots: &[Slot]) -> Self {
+        let allowance = |&slot: &Slot| self.allowances.get_mut(slot as usize).map(std::mem::take);
         Self {
+            allowances: slots.iter().map_while(allowance).collect(),
             program: self.program.clone(),
             rows: slots.iter().map(|&slot| std::mem::take(&mut self.rows[slot as usize])).collect(),
             accumulators: self.accumulators.iter_mut().map(|it| it.take(slots)).collect(),
@@ -179,15 +196,37 @@ impl Values for Aggregates {
         self.accumulators.iter().try_for_each(|accumulator| accumulator.encode(slot, out))
     }
 
+    fn encode_change(&mut self, slot: Slot, out: &mut Vec<u8>) -> Result<Change> {
+        let start = out.len();
+        let (change, allowance) = match self.allowances.get(slot as usize) {
+            None => return self.encode(slot, out).map(|()| Change::Put),
+            Some(0) => {
+                self.encode(slot, out)?;
+                (Change::Put, Some(out.len() - start).filter(|&len| len >= MIN_APPENDED_TO))
+            }
+            Some(allowance) => {
+                encoding::put_i64(out, self.rows[slot as usize]);
+                self.accumulators.iter().try_for_each(|it| it.encode_since_mark(slot, out))?;
+                (Change::Append, allowance.checked_sub(out.len() - start))
+            }
+        };
+        self.allowances[slot as usize] = allowance.unwrap_or_default();
+        self.accumulators.iter_mut().for_each(|it| it.mark(slot, allowance.is_some()));
+        Ok(change)
+    }
+
     fn decode(&mut self, slot: Slot, bytes: &[u8]) -> Result<()> {
         let mut reader = Reader::new(bytes);
-        self.rows[slot as usize] = reader.i64()?;
-        self.accumulators.iter_mut().try_for_each(|it| it.decode(slot, &mut reader))
+        while !reader.rest().is_empty() {
+            self.rows[slot as usize] = reader.i64()?;
+            self.accumulators.iter_mut().try_for_each(|it| it.decode(slot, &mut reader))?;
+        }
+        Ok(())
     }
 
     fn byte_size(&self) -> usize {
         let accumulators: usize = self.accumulators.iter().map(|it| it.byte_size()).sum();
-        self.rows.capacity() * size_of::<i64>() + accumulators
+        (self.rows.capacity() + self.allowances.capacity()) * size_of::<i64>() + accumulators
     }
 }
 

@@ -57,18 +57,31 @@ struct Set<D> {
     /// How many more members the annex holds.
     annexed: i64,
     member_bytes: usize,
+    /// The changes to tallies in `near` since the mark, if there is one.
+    log: Option<Vec<u8>>,
 }
 
 impl<D> Default for Set<D> {
     fn default() -> Self {
-        Self { near: HashTable::new(), annexed: 0, member_bytes: 0 }
+        Self { near: HashTable::new(), annexed: 0, member_bytes: 0, log: None }
     }
 }
 
 impl<D: Datum> Set<D> {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        self.near.allocation_size() + self.member_bytes
+        self.near.allocation_size() + self.member_bytes + self.log.as_ref().map_or(0, Vec::capacity)
+    }
+}
+
+#[inline]
+fn write_change<D: Datum>(member: &D::View, change: i64, out: &mut Vec<u8>) {
+    D::write(member, out);
+    // Most fit in a byte, and none is 0.
+    let short = u8::try_from(change).unwrap_or_default();
+    out.push(short);
+    if short == 0 {
+        encoding::put_i64(out, change);
     }
 }
 
@@ -128,8 +141,27 @@ impl<D: Datum> Distinct<D> {
             }
             Entry::Vacant(_) => None,
         };
+        if let (Some(log), Some(calls)) = (&mut set.log, affected)
+            && (calls != 0 || self.tally == Tally::Count)
+        {
+            write_change::<D>(value, change, log);
+        }
         self.heap_bytes += set.heap_bytes();
         affected
+    }
+
+    /// Encodes a group, with `log` in place of its members if there is one.
+    fn write(&self, slot: Slot, log: Option<&[u8]>, out: &mut Vec<u8>) -> Result<()> {
+        let set = &self.sets[slot as usize];
+        encoding::put_i64(out, set.annexed);
+        encoding::put_sized(out, |out| {
+            match log {
+                Some(log) => out.extend_from_slice(log),
+                None => set.near.iter().for_each(|it| write_change::<D>(it.0.view(), it.1, out)),
+            }
+            Ok(())
+        })?;
+        self.calls.iter().try_for_each(|call| call.encode(slot, out))
     }
 
     fn run_calls(&mut self, run: &Run<'_>, admitted: &Admitted, results: &mut [Results]) {
@@ -236,32 +268,29 @@ impl<D: Datum> Accumulator for Distinct<D> {
     }
 
     fn encode(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()> {
-        let set = &self.sets[slot as usize];
-        encoding::put_i64(out, set.annexed);
-        encoding::put_sized(out, |out| {
-            for (member, tally) in &set.near {
-                D::write(member.view(), out);
-                // Most tallies fit in a byte, and none is 0.
-                let short = u8::try_from(*tally).unwrap_or_default();
-                out.push(short);
-                if short == 0 {
-                    encoding::put_i64(out, *tally);
-                }
-            }
-            Ok(())
-        })?;
-        self.calls.iter().try_for_each(|call| call.encode(slot, out))
+        self.write(slot, None, out)
+    }
+
+    fn encode_since_mark(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()> {
+        self.write(slot, self.sets[slot as usize].log.as_deref(), out)
+    }
+
+    fn mark(&mut self, slot: Slot, notes_changes: bool) {
+        let log =
+            std::mem::replace(&mut self.sets[slot as usize].log, notes_changes.then(Vec::new));
+        self.heap_bytes -= log.map_or(0, |log| log.capacity());
     }
 
     fn decode(&mut self, slot: Slot, reader: &mut Reader<'_>) -> Result<()> {
         let (annexed, mut members) = (reader.i64()?, Reader::new(reader.sized()?));
+        self.sets[slot as usize].annexed = 0;
         while !members.rest().is_empty() {
             let member = D::read(&mut members)?;
-            let tally = match members.array()? {
+            let change = match members.array()? {
                 [0] => members.i64()?,
                 [short] => short.into(),
             };
-            self.apply(slot, member.view(), tally, usize::MAX);
+            self.apply(slot, member.view(), change, usize::MAX);
         }
         self.sets[slot as usize].annexed = annexed;
         self.calls.iter_mut().try_for_each(|call| call.decode(slot, reader))

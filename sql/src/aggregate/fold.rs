@@ -88,6 +88,15 @@ pub(super) trait Accumulator: Any + Send + Sync {
 
     fn encode(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()>;
 
+    /// Like [`Self::encode`], but may leave out what was there at the last [`Self::mark`].
+    fn encode_since_mark(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()> {
+        self.encode(slot, out)
+    }
+
+    /// Starts noting the group's changes afresh, or stops.
+    fn mark(&mut self, _slot: Slot, _notes_changes: bool) {}
+
+    /// Applies what one of the two ways of encoding wrote.
     fn decode(&mut self, slot: Slot, reader: &mut Reader<'_>) -> Result<()>;
 
     fn byte_size(&self) -> usize;

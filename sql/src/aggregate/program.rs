@@ -75,6 +75,10 @@ impl Program {
         &self.layout
     }
 
+    pub(super) fn has_sets(&self) -> bool {
+        self.calls.iter().any(needs_set)
+    }
+
     /// Whether a result depends on the order in which rows are added.
     pub fn follows_arrival(&self) -> bool {
         self.calls.iter().any(|call| call.function.follows_arrival())

@@ -3,10 +3,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int8Array, Int64Array, RecordBatch};
 use arrow::datatypes::DataType;
 use millrace_runtime::Result;
-use millrace_runtime::state::Values;
+use millrace_runtime::state::{Change, Values};
 use millrace_runtime::window::Accumulators;
 
-use super::model::{INT, call, lines, schema_of};
+use super::model::{INT, Row, call, changes, lines, schema_of, types};
 use super::{Call, Function, Program, Removal};
 use crate::batch::Changes;
 
@@ -86,5 +86,49 @@ fn only_a_result_can_overflow_and_the_error_names_its_call() {
         assert!(result(Function::Avg, overflowing.clone(), 0).is_ok());
         let error = result(Function::Sum, overflowing, 0).unwrap_err().to_string();
         assert!(error.starts_with("overflow in Sum[2]"), "{error}");
+    }
+}
+
+#[test]
+fn a_changing_set_is_stored_at_the_cost_of_its_changes() {
+    const ROUNDS: i32 = 200;
+    let calls =
+        [Function::Count, Function::Sum].map(|it| Call { distinct: true, ..call(it, &[INT]) });
+    for removal in [Removal::Never, Removal::Any] {
+        let program = Program::new(&schema_of(types()), &calls, removal).unwrap();
+        let one_group = || {
+            let mut aggregates = program.aggregates();
+            aggregates.grow(1);
+            aggregates
+        };
+        let (mut held, mut stored, mut written) = (one_group(), Vec::new(), 0);
+        for round in 0..ROUNDS {
+            let mut rows: Vec<_> =
+                (0..30).map(|it| (Row::at(0, 0, 20 * round + it), false)).collect();
+            rows.extend((removal == Removal::Any).then_some((Row::at(0, 0, 10 * round), true)));
+            let picks = Vec::from_iter(0..rows.len() as u32);
+            held.add(&vec![0; rows.len()], &changes(&rows), &picks).unwrap();
+            let mut bytes = Vec::new();
+            if held.encode_change(0, &mut bytes).unwrap() == Change::Put {
+                stored.clear();
+            }
+            written += bytes.len();
+            stored.extend(bytes);
+            if round % 20 == 19 {
+                let mut restored = one_group();
+                restored.decode(0, &stored).unwrap();
+                assert_eq!(restored.results(&[0]).unwrap(), held.results(&[0]).unwrap());
+                let sizes = [&restored, &held].map(|aggregates| {
+                    let mut whole = Vec::new();
+                    aggregates.encode(0, &mut whole).unwrap();
+                    whole.len()
+                });
+                assert_eq!(sizes[0], sizes[1]);
+                assert!(
+                    stored.len() < 3 * sizes[0] && written < 8 * sizes[0],
+                    "{written} of {sizes:?}"
+                );
+            }
+        }
     }
 }
