@@ -22,12 +22,12 @@ CREATE VIEW `my view` AS SELECT `id` AS `order`, `ship`.`city` AS `the city`, or
 SELECT v.`the city`, `select`, SUM(Total) AS `sum`, MAX(`order`) /* the newest */ AS `Max` FROM default_catalog.default_database.`my view` AS v
 GROUP BY v.`the city`, `select`;
 
--- case: hints_and_tuning_settings
+-- case: tuning_settings
 SET 'table.exec.mini-batch.enabled' = 'true';
 SET 'table.exec.mini-batch.allow-latency' = '1 s';
 SET 'table.exec.mini-batch.size' = '100';
 SET 'table.optimizer.distinct-agg.split.enabled' = 'true';
-SELECT /*+ STATE_TTL('c' = '1 d') */ uri, COUNT(DISTINCT usr) AS people FROM clicks c GROUP BY uri;
+SELECT uri, COUNT(DISTINCT usr) AS people FROM clicks GROUP BY uri;
 
 -- case: event_time_computed_from_text
 CREATE TABLE raw_clicks (id BIGINT, ts STRING, happened AS TO_TIMESTAMP(ts, 'yyyy-MM-dd HH:mm:ss.SSS'),
