@@ -63,12 +63,11 @@ fn search(args: &Args, mut each: impl FnMut(Found) -> Outcome<()>) -> Outcome<()
         };
         let path = memo.get(path, Path::new)?;
         let nothing = Found::Nothing(if path.lax { ON_EMPTY } else { ON_ERROR });
-        each(match Json::parse(document).map(|document| path.find(document)) {
-            Some(found) if path.is_plural() => Found::Several(found),
-            Some(found) => found
-                .first()
-                .filter(|json| !json.is_null())
-                .map_or(nothing, |json| Found::One(*json)),
+        each(match Json::parse(document) {
+            Some(document) if path.is_plural() => Found::Several(path.find_all(document)),
+            Some(document) => {
+                path.find_one(document).filter(|json| !json.is_null()).map_or(nothing, Found::One)
+            }
             None => nothing,
         })?;
     }

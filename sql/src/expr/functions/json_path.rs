@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::expr::binding::Outcome;
@@ -171,23 +172,50 @@ impl Path {
         self.steps.iter().any(|step| matches!(step, Step::Every))
     }
 
-    pub fn find<'a>(&self, document: Json<'a>) -> Vec<Json<'a>> {
-        self.steps.iter().fold(vec![document], |found, step| {
-            let follow = |json: Json<'a>| match step {
-                Step::Every => json.children(),
-                Step::Member(name) => {
-                    let member = json.members().into_iter().find(|(key, _)| key.0 == *name);
-                    Vec::from_iter(member.map(|(_, raw)| Json(raw.get())))
-                }
-                Step::Element(index) => {
-                    let elements = json.elements();
-                    let index = if *index < 0 { index + elements.len() as i64 } else { *index };
-                    Vec::from_iter(
-                        usize::try_from(index).ok().and_then(|at| elements.get(at).copied()),
-                    )
-                }
-            };
-            found.into_iter().flat_map(follow).collect()
+    /// The value at a path that is not plural.
+    pub fn find_one<'a>(&self, document: Json<'a>) -> Option<Json<'a>> {
+        self.steps.iter().try_fold(document, |json, step| step.child(json))
+    }
+
+    pub fn find_all<'a>(&self, document: Json<'a>) -> Vec<Json<'a>> {
+        self.steps.iter().fold(vec![document], |found, step| match step {
+            Step::Every => found.into_iter().flat_map(Json::children).collect(),
+            _ => found.into_iter().filter_map(|json| step.child(json)).collect(),
         })
+    }
+}
+
+impl Step {
+    fn child<'a>(&self, json: Json<'a>) -> Option<Json<'a>> {
+        match self {
+            Self::Member(name) if json.is_object() => {
+                serde_json::Deserializer::from_str(json.0).deserialize_map(Member(name)).ok()?
+            }
+            Self::Element(index) => {
+                let elements = json.elements();
+                let index = if *index < 0 { index + elements.len() as i64 } else { *index };
+                elements.get(usize::try_from(index).ok()?).copied()
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Picks the last member with this name out of an object, without collecting the others.
+struct Member<'n>(&'n str);
+
+impl<'a> Visitor<'a> for Member<'_> {
+    type Value = Option<Json<'a>>;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((Key(key), value)) = members.next_entry::<Key, &RawValue>()? {
+            found = (key == self.0).then(|| Json(value.get())).or(found);
+        }
+        Ok(found)
     }
 }

@@ -134,6 +134,14 @@ impl Rounding {
             _ if !value.is_finite() => return Some(value),
             _ => text.clear(),
         }
+        // Away from a half, the binary value rounds as its digits do.
+        if self == Self::HalfUp && (0..=15).contains(&places) {
+            let unit = 10_f64.powi(places as i32);
+            let scaled = value * unit;
+            if scaled.abs() < 1e12 && (scaled.abs().fract() - 0.5).abs() > 1e-3 {
+                return Some(scaled.round() / unit + 0.0);
+            }
+        }
         write!(text, "{value:e}").ok()?;
         let (mantissa, exponent) = text.split_once('e')?;
         let digits = mantissa.bytes().filter(u8::is_ascii_digit);

@@ -14,6 +14,7 @@ mod json_lookup;
 mod json_path;
 mod lists;
 mod maps;
+mod matcher;
 mod math;
 mod patterns;
 mod printf;

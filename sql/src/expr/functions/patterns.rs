@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, Scalar, StringArray};
 use arrow::compute::kernels::comparison::{ilike, like};
-use regex::{CaptureLocations, Regex};
 
 use super::Memo;
 use super::lists::TextLists;
 use super::maps::TextMaps;
+use super::matcher::Matcher;
 use crate::expr::binding::{Binding, Call, Functions, Outcome};
 use crate::expr::columns::{Args, Bool, Int, Long, Text};
 use crate::types::{array_of, map_of};
@@ -26,87 +26,6 @@ pub(super) const FUNCTIONS: Functions = &[
     ("regexp_substr", substr),
     ("str_to_map", str_to_map),
 ];
-
-/// A regular expression, with room for the groups of one match.
-struct Matcher {
-    regex: Regex,
-    groups: CaptureLocations,
-    replaced: String,
-}
-
-impl Matcher {
-    fn new(java: &str) -> Outcome<Self> {
-        let regex = Regex::new(&from_java(java)).map_err(|error| {
-            let error = error.to_string();
-            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("the regular expression '{java}' cannot be used: {why}")
-        })?;
-        Ok(Self { groups: regex.capture_locations(), regex, replaced: String::new() })
-    }
-
-    /// As in Java, an empty match may directly follow another match.
-    fn replace_all(&mut self, text: &str, replacement: &str) -> &str {
-        self.replaced.clear();
-        let (mut copied, mut from) = (0, Some(0));
-        while let Some(found) = from.and_then(|from| self.regex.find_at(text, from)) {
-            self.replaced.extend([&text[copied..found.start()], replacement]);
-            copied = found.end();
-            let next_character = text[copied..].chars().next().map(|next| copied + next.len_utf8());
-            from = if found.is_empty() { next_character } else { Some(copied) };
-        }
-        self.replaced.push_str(&text[copied..]);
-        &self.replaced
-    }
-
-    fn group<'a>(&mut self, text: &'a str, number: i64) -> Option<&'a str> {
-        if number == 0 {
-            return self.regex.find(text).map(|found| found.as_str());
-        }
-        self.regex.captures_read(&mut self.groups, text)?;
-        let (start, end) = self.groups.get(number.try_into().ok()?)?;
-        text.get(start..end)
-    }
-}
-
-/// Spells a Java expression for the `regex` crate: `\d`, `\s`, `\w` and `\p{Alpha}` are ASCII in Java.
-fn from_java(java: &str) -> String {
-    let mut out = String::with_capacity(java.len());
-    let mut rest = java;
-    while let Some((plain, escaped)) = rest.split_once('\\') {
-        out.push_str(plain);
-        let mut characters = escaped.chars();
-        let letter = characters.next();
-        rest = characters.as_str();
-        match letter {
-            Some('d') => out.push_str("[0-9]"),
-            Some('D') => out.push_str("[^0-9]"),
-            Some('s') => out.push_str("[[:space:]]"),
-            Some('S') => out.push_str("[[:^space:]]"),
-            Some('w') => out.push_str("[[:word:]]"),
-            Some('W') => out.push_str("[[:^word:]]"),
-            Some('p' | 'P') if let Some((class, after)) = posix_class(rest) => {
-                out.extend(["[[:", if letter == Some('P') { "^" } else { "" }, class, ":]]"]);
-                rest = after;
-            }
-            Some('Q') => {
-                let quoted;
-                (quoted, rest) = rest.split_once("\\E").unwrap_or((rest, ""));
-                out.push_str(&regex::escape(quoted));
-            }
-            Some(plain) if plain == '<' || plain == '>' || !plain.is_ascii() => out.push(plain),
-            other => out.extend(['\\'].into_iter().chain(other)),
-        }
-    }
-    out + rest
-}
-
-/// The class that `{Alpha}…` names, and what follows it.
-fn posix_class(text: &str) -> Option<(&'static str, &str)> {
-    let (name, rest) = text.strip_prefix('{')?.split_once('}')?;
-    let mut classes =
-        "alnum alpha ascii blank cntrl digit graph lower print punct space upper xdigit".split(' ');
-    Some((classes.find(|class| class.eq_ignore_ascii_case(name))?, rest))
-}
 
 /// Compiled expressions, kept from batch to batch. Each thread that runs the kernel has its own.
 #[derive(Default)]
