@@ -5,6 +5,7 @@
 mod bad_input;
 mod bounded_examples;
 mod commands;
+mod conformance;
 mod harness;
 mod payments;
 mod random_queries;
