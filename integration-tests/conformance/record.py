@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1] / "benchmarks"))
-from flink import changelog_sink, final_rows, run_flink  # noqa: E402
+from flink import changelog_sink, final_rows, run_flink
 
 BATCH_MARK, REWRITE_MARK = "-- recorded in batch mode\n", "-- recorded as\n"
 

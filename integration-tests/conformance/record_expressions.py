@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "benchmarks"))
-from flink import changelog_sink, final_rows, run_flink  # noqa: E402
+from flink import changelog_sink, final_rows, run_flink
 
 TABLE = ROOT / "sql/src/expr/tests/recorded.tsv"
 ZONE = "America/Los_Angeles"
