@@ -23,6 +23,7 @@ lint: setup $(VENV)/installed
 bench: build $(VENV)/installed
 	benchmarks/race_compiled.py
 	benchmarks/growth.py
+	benchmarks/race_operators.py
 	benchmarks/spill.py
 	benchmarks/race_sql.py --millrace target/release/millrace
 
