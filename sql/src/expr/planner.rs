@@ -21,6 +21,8 @@ use super::functions::comparison_type;
 use super::syntax::{IS_DISTINCT_FROM, literal_value};
 use crate::types::{DAY_TIME, YEAR_MONTH};
 
+const MAX_REPEATED_TERMS: usize = 2_000;
+
 #[derive(Debug)]
 pub(super) struct FlinkPlanner;
 
@@ -90,6 +92,9 @@ impl ExprPlanner for FlinkPlanner {
         // A cast's target arrives as `CAST(NULL AS type)`.
         if let ("$cast" | "$try_cast", [_, target, ..]) = (func.name(), args.as_mut_slice()) {
             *target = lit(ScalarValue::try_new_null(&target.get_type(schema)?)?);
+        }
+        if matches!(func.name(), "$between" | "$overlaps") {
+            check_repeatable(&args)?;
         }
         let planned = match (func.name(), args.as_slice()) {
             ("$literal", [Expr::Literal(kind, _), Expr::Literal(text, _)]) => {
@@ -183,6 +188,24 @@ fn compare(left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<E
         _ => cast(expr, &common, schema),
     };
     Ok(binary_expr(side(left)?, op, side(right)?))
+}
+
+/// Operands that are written out more than once would otherwise double with each level of nesting.
+fn check_repeatable(operands: &[Expr]) -> Result<()> {
+    let mut terms = 0;
+    for operand in operands {
+        operand.apply(|_| {
+            terms += 1;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    if terms > MAX_REPEATED_TERMS {
+        return plan_err!(
+            "the operands of BETWEEN or OVERLAPS have more than {MAX_REPEATED_TERMS} terms; \
+             compute them in a subquery"
+        );
+    }
+    Ok(())
 }
 
 /// The earlier and the later end of `(start, end)` or `(start, interval)`.

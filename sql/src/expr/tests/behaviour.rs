@@ -95,6 +95,12 @@ fn what_cannot_run_is_refused_before_any_row() {
 }
 
 #[test]
+fn nested_betweens_are_refused_before_they_grow_large() {
+    let sql = format!("{}TRUE{}", "(".repeat(20), ") BETWEEN FALSE AND TRUE".repeat(20));
+    assert_fails(&sql, "more than 2000 terms");
+}
+
+#[test]
 fn clocks_that_repeat_an_hour_do_not_move_an_instant() {
     let second_run = "TO_TIMESTAMP_LTZ(1730626200000, 3)"; // 01:30 again, on 3 November 2024.
     let table = Table::new(Vec::new());
