@@ -158,11 +158,6 @@ impl Connector {
         matches!(self.kind, Kind::Print(_) | Kind::Blackhole) || self.emits_retractions()
     }
 
-    /// Whether the sink commits its output with checkpoints.
-    pub fn commits_output(&self) -> bool {
-        matches!(self.kind, Kind::Filesystem(_))
-    }
-
     /// A source of changes with these columns, numbered through the physical and then the metadata ones.
     pub fn source(&self, projection: &[usize]) -> Result<Arc<dyn Source>, TableError> {
         match &self.kind {

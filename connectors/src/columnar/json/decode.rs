@@ -8,14 +8,16 @@ use std::sync::Arc;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use chrono_tz::Tz;
 
+use super::JsonOptions;
 use super::fault::{Fault, Scan};
 use super::object::ObjectReader;
-use super::{JsonOptions, scan};
+use super::scan::{self, Item};
 use crate::columnar::block::count;
 use crate::columnar::column::Rows;
-use crate::columnar::{BadRow, Block, Decoded, Decoder, FormatError};
+use crate::columnar::{BadRow, Block, Decoded, Decoder, FormatError, excerpt};
 
 pub struct JsonDecoder {
+    declared: Fields,
     schema: SchemaRef,
     reader: ObjectReader,
     rows: Rows,
@@ -30,6 +32,7 @@ impl JsonDecoder {
         zone: Tz,
     ) -> Result<Self, FormatError> {
         Ok(Self {
+            declared: declared.clone(),
             reader: ObjectReader::new(declared, read.fields(), options),
             rows: Rows::new(read.fields(), zone)?,
             schema: Arc::new(read),
@@ -45,6 +48,18 @@ impl JsonDecoder {
     ) -> Result<Decoded, BadRow> {
         let bytes = block.bytes;
         let mut at = scan::next_row(bytes, block.text_start()?);
+        if block.at_start
+            && block.at_end
+            && !self.skip_bad_rows
+            && let Some(key) = self.wrapper(bytes, at)
+        {
+            let cause = format!(
+                "the file is one object with none of the table's columns. If the rows are under {}, \
+                 declare that as an ARRAY of ROW and UNNEST it",
+                excerpt(key)
+            );
+            return Err(BadRow { line: block.line, field: None, cause });
+        }
         while at < bytes.len() && self.rows.len < block.max_rows {
             let len = self.rows.len;
             let end = match self.read_row(bytes, at, &check) {
@@ -62,6 +77,28 @@ impl JsonDecoder {
         }
         let rows = self.rows.finish(&self.schema).map_err(|error| block.unbuildable(error))?;
         Ok(Decoded { rows, retractions: None, bytes: at, lines: count(b'\n', &bytes[..at]) })
+    }
+
+    /// The key of the rows in a file such as `{"data": [rows]}`, which would give one row of NULLs.
+    fn wrapper<'a>(&self, bytes: &'a [u8], start: usize) -> Option<&'a [u8]> {
+        bytes.get(start).filter(|&&byte| byte == b'{')?;
+        let (mut at, mut rows_key) = (start, None);
+        loop {
+            let (key, value) = match scan::next_item(bytes, at, at == start, b'}').ok()? {
+                Item::At(key) => scan::key(bytes, key).ok()?,
+                Item::End(end) => {
+                    return rows_key.filter(|_| scan::next_row(bytes, end) == bytes.len());
+                }
+            };
+            let name = serde_json::from_slice::<String>(key).ok()?.to_lowercase();
+            if self.declared.iter().any(|field| field.name().to_lowercase() == name) {
+                return None;
+            }
+            at = scan::value(bytes, value).ok()?;
+            if bytes[value] == b'[' && bytes[scan::whitespace(bytes, value + 1)] == b'{' {
+                rows_key = Some(&key[1..key.len() - 1]);
+            }
+        }
     }
 
     #[inline]

@@ -96,6 +96,13 @@ fn a_bad_row_is_reported_with_line_field_and_cause() {
 }
 
 #[test]
+fn rows_inside_a_wrapper_are_not_taken_for_one_row_of_nulls() {
+    let wrapped = r#"{"count": 1, "data": [ {"id": 1}]}"#;
+    assert!(shown(read(&json(), &pair(), wrapped)).contains("under `data`"));
+    assert_eq!(shown(read(&json(), &table([("Count", Int8)]), wrapped)), r#"{"Count":1}"#);
+}
+
+#[test]
 fn missing_values_are_refused_where_the_table_says_so() {
     let required = Schema::new(vec![Field::new("id", Int8, false)]);
     assert!(shown(read(&json(), &required, "{}")).contains("NOT NULL"));
