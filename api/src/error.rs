@@ -14,8 +14,9 @@ pub fn transient(error: impl Into<Error>) -> Error {
     EngineError::Unavailable(to_engine(error.into()).to_string()).into()
 }
 
+/// A job's error as the engine's, with its causes in the message.
 #[cold]
-pub(crate) fn to_engine(error: Error) -> EngineError {
+pub fn to_engine(error: Error) -> EngineError {
     match error.downcast() {
         Ok(error) => *error,
         Err(error) => {

@@ -45,6 +45,7 @@ mod map_async;
 mod model;
 mod partition;
 mod process;
+pub mod raw;
 mod records;
 mod rolling;
 mod stream;

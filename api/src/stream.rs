@@ -72,6 +72,11 @@ impl<T> Stream<T> {
         }
     }
 
+    /// The job that the stream belongs to.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
     /// The stream of a node that reads this one.
     pub(crate) fn then<U>(&self, outlet: Outlet) -> Stream<U> {
         let Self { has_time, is_placed, .. } = *self;

@@ -15,6 +15,7 @@ pub mod aggregate;
 pub mod batch;
 mod catalog;
 mod config;
+pub mod custom;
 mod error;
 pub mod expr;
 pub mod ops;
@@ -26,6 +27,7 @@ pub mod tables;
 pub mod types;
 
 pub use error::{Error, Position, Result};
-pub use plan::{Job, Results};
+pub use plan::{Job, Results, Selected};
 pub use session::{Outcome, Session};
 pub use syntax::{Statement, is_complete, parse};
+pub use tables::Input;

@@ -115,6 +115,15 @@ impl<'a> Reader<'a> {
         Ok(self.bytes(count.saturating_mul(N))?.as_chunks().0)
     }
 
+    /// What [`encode`] wrote. A struct or tuple can also be read field by field, a sequence as a
+    /// `usize` and its elements, an `Option` as a `bool` and its value, and a variant as a `u32`.
+    #[inline]
+    pub fn value<T: serde::Deserialize<'a>>(&mut self) -> Result<T> {
+        let decoded = bincode::serde::borrow_decode_from_slice(self.0, CONFIG);
+        let (value, used) = decoded.map_err(undecodable::<T>)?;
+        self.bytes(used).map(|_| value)
+    }
+
     /// What [`put_u32`] wrote.
     #[inline]
     pub fn u32(&mut self) -> Result<u32> {

@@ -126,6 +126,9 @@ impl Aggregates {
             let (values, weights) = input(unit, calls)?;
             let mut results = Vec::from_iter(unit.calls.iter().map(|_| Results::default()));
             accumulator.run(&Run { slots, values: &values, reads }, &weights, &mut results);
+            if let Some(failure) = results[0].failure.take() {
+                return Err(Error::Value(format!("{failure} in {}", calls[unit.calls[0]].text)));
+            }
             if reads.is_empty() && !slots.is_empty() {
                 continue;
             }

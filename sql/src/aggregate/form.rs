@@ -66,7 +66,7 @@ impl Form {
 
     /// The results as a column, or `None` if one of them does not fit `data_type`.
     pub fn write(self, results: Results, data_type: &DataType) -> Result<Option<ArrayRef>> {
-        let Results { values: Series { mut words, mut blobs }, valid, overflowed } = results;
+        let Results { values: Series { mut words, mut blobs }, valid, overflowed, .. } = results;
         if overflowed {
             return Ok(None);
         }

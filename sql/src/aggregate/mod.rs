@@ -8,6 +8,7 @@
 mod aggregates;
 mod annex;
 mod approximate;
+mod custom;
 mod distinct;
 mod exact;
 mod fold;
@@ -27,6 +28,7 @@ use arrow::datatypes::DataType;
 
 pub use aggregates::Aggregates;
 pub use annex::Annex;
+pub use custom::Custom;
 pub use fold::Read;
 pub use program::Program;
 
@@ -66,6 +68,8 @@ pub enum Function {
     },
     /// The values in the order of arrival; keeps nulls unless told otherwise.
     ArrayAgg,
+    /// One of a compiled job's own.
+    Custom(Custom),
 }
 
 impl Function {

@@ -140,6 +140,7 @@ impl Unit {
             Function::FirstValue | Function::LastValue => {
                 (Form::Row, Form::Row, call.ignore_nulls.unwrap_or(true))
             }
+            Function::Custom(_) => (Form::Row, Form::Row, false),
             Function::ArrayAgg => (Form::Row, Form::Rows, call.ignore_nulls.unwrap_or(false)),
             _ => (Form::Comparable, Form::Comparable, true),
         };
@@ -187,5 +188,6 @@ fn accumulator(call: &Call, types: &[DataType], removal: Removal) -> Result<Box<
         Function::ListAgg { .. } if types != [DataType::Utf8] => Err(refused()),
         Function::ListAgg { separator } => sequence(Digest::Joined(separator.clone())),
         Function::ArrayAgg => sequence(Digest::Listed),
+        Function::Custom(custom) => custom.accumulator(call, types, removal),
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Results {
     pub values: Series,
     pub valid: Vec<bool>,
     pub overflowed: bool,
+    /// From a job's own function.
+    pub failure: Option<millrace_runtime::Error>,
 }
 
 impl Results {

@@ -8,9 +8,11 @@ mod table;
 use sqlparser::ast::{Ident, Query};
 
 pub(crate) use self::table::Table;
+use crate::custom::Functions;
 use crate::error::{Error, Result};
 use crate::syntax::names::{matching, position};
 use crate::syntax::{ColumnDefinition, Conflict, Insert, ObjectKind, TableDefinition};
+use crate::tables::Input;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Object {
@@ -22,13 +24,15 @@ pub(crate) enum Object {
     /// Kinesis's in-application stream: the union of the pumps that insert into it.
     Stream(Vec<ColumnDefinition>),
     Pump(Insert),
+    /// A stream of a compiled job.
+    Input(Input),
 }
 
 impl Object {
     pub fn kind(&self) -> ObjectKind {
         match self {
             Self::Table(_) => ObjectKind::Table,
-            Self::View { .. } => ObjectKind::View,
+            Self::View { .. } | Self::Input(_) => ObjectKind::View,
             Self::Stream(_) => ObjectKind::Stream,
             Self::Pump(_) => ObjectKind::Pump,
         }
@@ -45,6 +49,7 @@ pub(crate) struct Entry {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     entries: Vec<Entry>,
+    pub functions: Functions,
 }
 
 impl Catalog {

@@ -12,7 +12,7 @@ use sqlparser::ast::Ident;
 use crate::error::{Error, Locate, Result};
 use crate::syntax::names::position;
 use crate::syntax::{ColumnKind, Feature, Options, TableDefinition};
-use crate::tables::{Connector, MetadataColumn, TableError, TableSpec, infer_table};
+use crate::tables::{Connector, Input, MetadataColumn, TableError, TableSpec, infer_table};
 use crate::types::{arrow_type, declared_length};
 
 /// A table's rows as its connector reads and writes them.
@@ -32,15 +32,7 @@ pub(crate) struct Table {
 impl Table {
     /// The table `definition` under the options of a `hint`.
     pub fn declared(definition: &TableDefinition, hint: &Options, zone: Tz) -> Result<Self> {
-        let mut spec = TableSpec {
-            name: definition.name.value.clone(),
-            options: BTreeMap::new(),
-            physical: Arc::new(Schema::empty()),
-            metadata: Vec::new(),
-            lengths: Vec::new(),
-            partitioned_by: Vec::new(),
-            zone,
-        };
+        let mut spec = blank_spec(&definition.name.value, zone);
         let mut physical = Vec::new();
         for column in &definition.columns {
             let field = |data_type, nullable| -> Result<Field> {
@@ -85,6 +77,20 @@ impl Table {
         source.map_err(|error| Error::at(path.span, error.message))
     }
 
+    /// A stream of a compiled job.
+    pub fn of_input(name: &str, input: &Input, zone: Tz) -> Self {
+        let time = input.has_time.then(|| Input::time_field(Some(zone)));
+        let fields: Vec<FieldRef> = input.fields.iter().cloned().chain(time).collect();
+        Self {
+            name: name.to_owned(),
+            connector: Connector::of_input(name, input.clone()),
+            physical: fields.len(),
+            fields,
+            primary_key: Vec::new(),
+            spec: blank_spec(name, zone),
+        }
+    }
+
     /// The connector's name.
     pub fn kind(&self) -> &str {
         self.spec.options.get("connector").map_or("", String::as_str)
@@ -122,6 +128,18 @@ impl Table {
             connector: Connector::new(spec.clone())?,
             spec,
         })
+    }
+}
+
+fn blank_spec(name: &str, zone: Tz) -> TableSpec {
+    TableSpec {
+        name: name.to_owned(),
+        options: BTreeMap::new(),
+        physical: Arc::new(Schema::empty()),
+        metadata: Vec::new(),
+        lengths: Vec::new(),
+        partitioned_by: Vec::new(),
+        zone,
     }
 }
 

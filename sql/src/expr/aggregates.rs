@@ -64,7 +64,7 @@ fn result_field(name: &str, args: &[FieldRef]) -> Result<FieldRef> {
     Ok(Arc::new(Field::new(name, result, true)))
 }
 
-fn any_arguments() -> Signature {
+pub(crate) fn any_arguments() -> Signature {
     let anything = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
     Signature::one_of(anything, Volatility::Immutable)
 }

@@ -31,6 +31,7 @@ mod syntax;
 mod tests;
 mod time;
 
+pub(crate) use aggregates::any_arguments;
 pub use cast::{assign, cast, cast_array};
 pub use compile::{Compiled, compile};
 pub use describe::describe;

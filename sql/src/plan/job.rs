@@ -18,6 +18,7 @@ use super::stream::exprs::at;
 use super::stream::{NodeId, Op, Plan, Pruning, SortKey};
 use crate::catalog::{Catalog, Table};
 use crate::config::{Config, OUTPUT_MODE, OutputMode};
+use crate::custom::Functions;
 use crate::error::{Error, Locate, Result};
 use crate::stack::with_deep_stack;
 use crate::syntax::{Insert, TableName};
@@ -37,6 +38,8 @@ pub(crate) struct JobBuilder<'a> {
     config: &'a Config,
     plan: Plan,
     outputs: Vec<Output>,
+    functions: Functions,
+    keeps_time: bool,
 }
 
 impl<'a> JobBuilder<'a> {
@@ -46,7 +49,14 @@ impl<'a> JobBuilder<'a> {
             config,
             plan: Plan::default(),
             outputs: Vec::new(),
+            functions: catalog.functions.clone(),
+            keeps_time: false,
         }
+    }
+
+    /// For rows that go on to operators which may follow their event time.
+    pub fn keeping_time(self) -> Self {
+        Self { keeps_time: true, ..self }
     }
 
     pub fn select(&mut self, query: &Query) -> Result<()> {
@@ -75,10 +85,11 @@ impl<'a> JobBuilder<'a> {
     }
 
     pub fn build(self) -> Result<Job> {
-        let Self { config, plan, mut outputs, .. } = self;
+        let Self { config, plan, mut outputs, functions, keeps_time, .. } = self;
         let early_windows = matches!(config.output_mode, OutputMode::Update | OutputMode::Complete);
         let roots: Vec<NodeId> = outputs.iter().map(|output| output.root).collect();
-        let (mut plan, roots) = plan.pruned(&roots, Pruning { early_windows })?;
+        let (mut plan, roots) = plan
+            .pruned(&roots, Pruning { early_windows, keeps_time: keeps_time && !early_windows })?;
         plan.narrow_rows(&roots);
         for (output, root) in outputs.iter_mut().zip(roots) {
             output.root =
@@ -91,7 +102,14 @@ impl<'a> JobBuilder<'a> {
         } else {
             format!("insert-into-{}", tables.join("-"))
         };
-        Ok(Job { name, definition: config.meaning(), config: config.clone(), plan, outputs })
+        Ok(Job {
+            name,
+            definition: config.meaning(),
+            config: config.clone(),
+            plan,
+            outputs,
+            functions,
+        })
     }
 }
 
@@ -180,6 +198,7 @@ pub struct Job {
     pub(super) config: Config,
     pub(super) plan: Plan,
     pub(super) outputs: Vec<Output>,
+    pub(super) functions: Functions,
 }
 
 impl Job {

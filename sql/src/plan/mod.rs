@@ -15,6 +15,7 @@ mod stream;
 mod windows;
 
 pub(crate) use self::bind::Binder;
+pub use self::emit::Selected;
 pub(crate) use self::job::JobBuilder;
 pub use self::job::{Job, Results};
 use self::lower::is_ranking;

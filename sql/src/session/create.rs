@@ -147,7 +147,7 @@ impl Session {
                 Object::Stream(_) => binder.read(&insert.target).map(drop),
                 _ => binder.insert(insert).map(drop),
             },
-            Object::View { .. } | Object::Stream(_) => {
+            Object::View { .. } | Object::Stream(_) | Object::Input(_) => {
                 binder.read(&TableName { name: name.clone(), options: Vec::new() }).map(drop)
             }
         };

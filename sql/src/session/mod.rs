@@ -4,6 +4,7 @@ mod create;
 mod show;
 #[cfg(test)]
 mod tests;
+mod within;
 
 use std::collections::HashMap;
 

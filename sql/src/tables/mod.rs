@@ -4,6 +4,7 @@ mod blackhole;
 mod datagen;
 mod filesystem;
 mod format;
+mod input;
 mod options;
 mod print;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use self::blackhole::Blackhole;
 use self::datagen::Datagen;
 use self::filesystem::Filesystem;
 pub use self::filesystem::infer_table;
+pub use self::input::Input;
 use self::options::Options;
 use self::print::Print;
 pub use self::print::{interval_as_text, write_value};
@@ -94,6 +96,7 @@ enum Kind {
     Datagen(Datagen),
     Print(Print),
     Blackhole,
+    Input(Input),
 }
 
 impl Connector {
@@ -128,6 +131,15 @@ impl Connector {
         Ok(Self { without_effect: options.finish(connector)?, name: spec.name, kind })
     }
 
+    pub(crate) fn of_input(name: &str, input: Input) -> Self {
+        Self { name: name.to_owned(), kind: Kind::Input(input), without_effect: Vec::new() }
+    }
+
+    /// The rows of a table that has no source of its own.
+    pub(crate) fn input(&self) -> Option<&Input> {
+        if let Kind::Input(input) = &self.kind { Some(input) } else { None }
+    }
+
     /// The options that were given but only tune Flink, to be reported as having no effect.
     pub fn without_effect(&self) -> &[String] {
         &self.without_effect
@@ -146,11 +158,13 @@ impl Connector {
     /// Whether reading comes to an end.
     pub fn is_bounded(&self) -> bool {
         !matches!(&self.kind, Kind::Datagen(datagen) if !datagen.is_bounded())
+            && self.input().is_none_or(|input| input.is_bounded)
     }
 
     /// Whether the source takes rows back.
     pub fn emits_retractions(&self) -> bool {
         matches!(&self.kind, Kind::Filesystem(files) if files.carries_changes())
+            || self.input().is_some_and(|input| input.retracts)
     }
 
     /// Whether the sink can take a row back.
@@ -164,6 +178,7 @@ impl Connector {
             Kind::Filesystem(files) => files.source(projection),
             Kind::Datagen(datagen) => Ok(datagen.source(projection)),
             Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
+            Kind::Input(_) => Err(self.cannot_be("read here", "a part of its own job")),
         }
     }
 
@@ -173,7 +188,7 @@ impl Connector {
             Kind::Filesystem(files) => files.sink(),
             Kind::Print(print) => Ok(print.sink()),
             Kind::Blackhole => Ok(Arc::new(Blackhole)),
-            Kind::Datagen(_) => Err(self.cannot_be("written", "a source")),
+            Kind::Datagen(_) | Kind::Input(_) => Err(self.cannot_be("written", "a source")),
         }
     }
 

@@ -38,6 +38,7 @@ pub(crate) use self::scope::Relation;
 use self::scope::{Named, Scope};
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::expr::Library;
 
 /// Parts a column's written name from the number that makes it unique.
 const NUMBER_MARK: char = '#';
@@ -63,7 +64,7 @@ impl<'a> Binder<'a> {
         Self {
             catalog,
             zone,
-            provider: Provider::new(zone),
+            provider: Provider::new(Library::new(zone).with(&catalog.functions)),
             names: HashMap::new(),
             ctes: Vec::new(),
             outer: Vec::new(),

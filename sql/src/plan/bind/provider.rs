@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use chrono_tz::Tz;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{DFSchema, Result, TableReference, internal_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
@@ -19,8 +18,8 @@ pub(super) struct Provider {
 }
 
 impl Provider {
-    pub fn new(zone: Tz) -> Self {
-        Self { library: Library::new(zone), options: ConfigOptions::default() }
+    pub fn new(library: Library) -> Self {
+        Self { library, options: ConfigOptions::default() }
     }
 
     /// Plans `expr`, whose only names are columns of `schema`.

@@ -118,6 +118,12 @@ impl Binder<'_> {
                 Ok(relation)
             }
             Object::Stream(columns) => self.stream(&entry.name, columns),
+            Object::Input(input) => {
+                let mut relation = self.scan(Table::of_input(&entry.name, input, self.zone))?;
+                let time = input.time_column().map(|it| relation.scope.columns[it].value.clone());
+                relation.scope.columns.extend(time.map(|time| Named::hidden(ROWTIME, time)));
+                self.with_arrival_time(relation)
+            }
             Object::Pump(_) => {
                 Err(Error::new("a pump cannot be read; read the stream that it fills"))
             }

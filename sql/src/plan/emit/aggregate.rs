@@ -7,6 +7,7 @@ use millrace_runtime::window::Windows;
 
 use super::{Emitter, schema};
 use crate::aggregate::{self, Function};
+use crate::custom::Functions;
 use crate::error::{Error, Result};
 use crate::expr::integer_literal;
 use crate::ops::complete::{CompleteSpec, add_complete};
@@ -29,7 +30,7 @@ impl Emitter<'_> {
             calls
                 .iter()
                 .zip(&node.columns[first..])
-                .map(|(call, result)| aggregate(call, result, &below.columns))
+                .map(|(call, result)| aggregate(call, result, &below.columns, &self.job.functions))
                 .collect()
         };
         Ok(match &node.op {
@@ -69,7 +70,9 @@ impl Emitter<'_> {
                 };
                 let calls = calls.iter().zip(&node.columns[below.width()..]);
                 let calls = calls
-                    .map(|(call, result)| over_call(call, result, &below.columns))
+                    .map(|(call, result)| {
+                        over_call(call, result, &below.columns, &self.job.functions)
+                    })
                     .collect::<Result<_>>()?;
                 let spec = OverSpec {
                     name,
@@ -122,10 +125,16 @@ impl From<Clock> for window::Clock {
     }
 }
 
-fn aggregate(call: &Call, result: &Column, input: &[Column]) -> Result<aggregate::Call> {
+fn aggregate(
+    call: &Call,
+    result: &Column,
+    input: &[Column],
+    custom: &Functions,
+) -> Result<aggregate::Call> {
     let unsupported =
         || Error::new(format!("{} is not supported here", call.function.to_uppercase()));
-    let mut function = Function::named(&call.function).ok_or_else(unsupported)?;
+    let custom = custom.aggregates.get(&call.function).map(|(_, it)| Function::Custom(it.clone()));
+    let mut function = Function::named(&call.function).or(custom).ok_or_else(unsupported)?;
     if let (Function::ListAgg { separator }, Some(given)) = (&mut function, call.args.get(1)) {
         let text = given.as_literal().and_then(ScalarValue::try_as_str).flatten();
         text.ok_or_else(|| Error::new("LISTAGG's separator must be a constant string"))?
@@ -146,6 +155,7 @@ fn over_call(
     OverCall { call, frame }: &OverCall,
     result: &Column,
     input: &[Column],
+    custom: &Functions,
 ) -> Result<over::OverCall> {
     let name = call.function.to_uppercase();
     let direction = match name.as_str() {
@@ -156,7 +166,7 @@ fn over_call(
         "LEAD" => 1,
         _ => {
             return Ok(over::OverCall::Aggregate(
-                aggregate(call, result, input)?,
+                aggregate(call, result, input, custom)?,
                 self::frame(frame),
             ));
         }

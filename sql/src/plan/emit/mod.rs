@@ -4,6 +4,7 @@ mod aggregate;
 mod calc;
 mod join;
 mod names;
+mod within;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use millrace_runtime::time::{Calendar, millis};
 use millrace_runtime::window::Windows;
 
 use self::names::numbered;
+pub use self::within::Selected;
 use super::job::Job;
 use super::stream::exprs::substitute;
 use super::stream::{Column, Node, NodeId, Op, Plan};
@@ -31,6 +33,8 @@ pub(super) struct Emitter<'a> {
     job: &'a Job,
     plan: &'a Plan,
     graph: Graph,
+    /// Starts the name of each node, where the graph holds other plans too.
+    prefix: String,
     names: HashMap<NodeId, String>,
     readers: HashMap<NodeId, usize>,
     outlets: HashMap<NodeId, Outlet>,
@@ -41,14 +45,28 @@ impl<'a> Emitter<'a> {
         let mut graph = Graph::new(&job.name, job.config.runtime.clone());
         graph.definition.clone_from(&job.definition);
         let (names, readers) = (job.operator_names(), job.plan.readers(&job.roots()));
-        Self { job, plan: &job.plan, graph, names, readers, outlets: HashMap::new() }
+        Self {
+            job,
+            plan: &job.plan,
+            graph,
+            prefix: String::new(),
+            names,
+            readers,
+            outlets: HashMap::new(),
+        }
     }
 
     pub fn emit(mut self, display: Option<Arc<dyn Sink>>) -> Result<Graph> {
+        self.add_sinks(display).map(|()| self.graph)
+    }
+
+    fn add_sinks(&mut self, display: Option<Arc<dyn Sink>>) -> Result<()> {
         let mut uses = HashMap::new();
         for output in &self.job.outputs {
             let (name, sink) = match &output.table {
-                Some(table) => (format!("Insert into {}", table.name), table.connector.sink()?),
+                Some(table) => {
+                    (format!("{}Insert into {}", self.prefix, table.name), table.connector.sink()?)
+                }
                 None => (
                     "Results".into(),
                     display.clone().ok_or_else(|| {
@@ -60,7 +78,7 @@ impl<'a> Emitter<'a> {
             let named = self.renamed(&format!("{name} (columns)"), &[rows], output.schema.clone());
             self.graph.sink(&numbered(name, &mut uses), named.forward(), sink);
         }
-        Ok(self.graph)
+        Ok(())
     }
 
     fn outlet(&mut self, id: NodeId) -> Result<Outlet> {
@@ -77,6 +95,9 @@ impl<'a> Emitter<'a> {
         let (name, output) = (self.names[&id].clone(), schema(&node.columns));
         match &node.op {
             Op::Scan { table, columns, limit } => {
+                if let Some(input) = table.connector.input() {
+                    return Ok(self.read_input(&name, input, columns, output));
+                }
                 let reader =
                     table.reader(columns, node.columns.iter().map(|column| &column.data_type))?;
                 Ok(match *limit {

@@ -108,7 +108,9 @@ impl Lowering<'_> {
                 // `COUNT(*)` is written `COUNT(1)`. A second argument is a separator or an offset.
                 Expr::Literal(value, _)
                     if function == "count" && !params.distinct && !value.is_null() => {}
-                Expr::Literal(..) if index == 1 && function != "count" => {
+                Expr::Literal(..)
+                    if index == 1 && matches!(function, "listagg" | "lag" | "lead") =>
+                {
                     operands.push(arg.clone())
                 }
                 _ => operands.push(at(column(arg)?)),

@@ -92,7 +92,11 @@ impl Lowering<'_> {
                     columns: (0..columns.len()).collect(),
                     limit: None,
                 };
-                Ok(self.plan.add(op, Vec::new(), columns))
+                let scan = self.plan.add(op, Vec::new(), columns);
+                Ok(match table.connector.input().and_then(|input| input.time_column()) {
+                    Some(time) if self.batch => self.plan.then(scan, Op::HoldTime { time }),
+                    _ => scan,
+                })
             }
             (Step::Watermark { table }, _) => {
                 let (input, exprs) = self.lower_with(table, &node.exprs)?;

@@ -182,7 +182,11 @@ impl Lowering<'_> {
     fn ending_after(&mut self, id: NodeId, rows: u64) -> Option<NodeId> {
         let Node { mut op, mut inputs, mut columns, retracts, .. } = self.plan[id].clone();
         match &mut op {
-            Op::Scan { limit: limit @ None, .. } if !retracts => *limit = Some(rows),
+            Op::Scan { table, limit: limit @ None, .. }
+                if !retracts && table.connector.input().is_none() =>
+            {
+                *limit = Some(rows)
+            }
             Op::Project(_) => inputs[0] = self.ending_after(inputs[0], rows)?,
             Op::Watermark { .. } | Op::HoldTime { .. } => {
                 columns.drain(..self.plan[inputs[0]].width());

@@ -82,6 +82,12 @@ impl Node {
         }
     }
 
+    /// The columns that could be the event time of a stream of these rows.
+    pub fn time_columns(&self) -> Vec<usize> {
+        let is_time = |column: &usize| matches!(self.clock(*column), Some(Clock::Event(_)));
+        (0..self.width()).filter(|column| !self.retracts && is_time(column)).collect()
+    }
+
     /// The start and end of one window among `columns`.
     pub fn window_among(&self, columns: &[usize]) -> Option<(usize, usize, Windowing)> {
         columns.iter().find_map(|&start| {

@@ -12,6 +12,8 @@ use crate::error::Result;
 pub(crate) struct Pruning {
     /// Whether windows emit changes while they are open, where nothing waits for their close.
     pub early_windows: bool,
+    /// Whether the roots' readers follow their event time.
+    pub keeps_time: bool,
 }
 
 /// What a node's readers need of it.
@@ -48,7 +50,9 @@ impl Plan {
         let order = self.reachable(roots.iter().copied());
         let mut demands: HashMap<NodeId, Demand> = HashMap::new();
         for &root in roots {
-            demands.entry(root).or_default().columns.extend(0..self[root].width());
+            let demand = demands.entry(root).or_default();
+            demand.columns.extend(0..self[root].width());
+            demand.time = pruning.keeps_time && !self[root].time_columns().is_empty();
         }
         let mut trimmed = Vec::new();
         for &id in order.iter().rev() {

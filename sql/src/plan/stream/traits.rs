@@ -10,6 +10,7 @@ use super::{
 };
 use crate::plan::functions::without_null_check;
 use crate::plan::windows::WindowShape;
+use crate::tables::Input;
 
 /// What a column says about when its row arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +66,11 @@ pub(super) fn derive(plan: &Plan, op: Op, inputs: Vec<NodeId>, added: Vec<Column
     };
     match &op {
         Op::Scan { table, columns, limit } => {
+            let time = table.connector.input().and_then(Input::time_column);
+            node.timed = time.is_some();
+            if let Some(time) = columns.iter().position(|&column| Some(column) == time) {
+                node.columns[time].role = Role::EventTime;
+            }
             node.retracts = table.connector.emits_retractions();
             node.bounded = table.connector.is_bounded() || limit.is_some();
             let key = table.primary_key.iter().map(|part| columns.iter().position(|it| it == part));
