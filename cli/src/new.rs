@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::text;
 
-/// Empty until the workspace's manifest names a `repository`.
+/// Empty until this crate's manifest names a `repository`.
 const REPOSITORY: &str = env!("CARGO_PKG_REPOSITORY");
 /// Set if `scripts/setup.sh` prepared this build.
 const BUILT_ROCKSDB: Option<&str> = option_env!("ROCKSDB_LIB_DIR");
