@@ -6,6 +6,7 @@
 
 mod from_columns;
 mod functions;
+mod probe;
 mod shape;
 mod streams;
 #[cfg(test)]

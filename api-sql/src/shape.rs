@@ -1,18 +1,14 @@
 //! The SQL type of a Rust type.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 
 use arrow::datatypes::DataType;
 use millrace::Stored;
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::{Error, Result};
 use millrace_sql::types::{array_of, map_of, row_of};
-use serde_reflection::{
-    ContainerFormat, Format, Registry, Samples, Tracer, TracerConfig, VariantFormat,
-};
 
-/// Also what stops a type that holds itself.
-const MAX_DEPTH: usize = 32;
+use crate::probe::probe;
 
 /// How a value is laid out by [`encoding`], and so how it maps to a column.
 #[derive(Debug, Clone)]
@@ -43,11 +39,12 @@ pub(crate) enum Kind {
 #[derive(Debug, Clone)]
 pub(crate) struct Integer {
     data_type: DataType,
+    pub is_byte: bool,
     pub read: fn(&mut Reader<'_>) -> Result<i64>,
     pub write: fn(i64, &mut Vec<u8>) -> Result<()>,
 }
 
-fn integer<N>(data_type: DataType) -> Kind
+pub(crate) fn integer<N>(data_type: DataType) -> Kind
 where
     N: Stored + Copy + std::fmt::Display + TryFrom<i64> + TryInto<i64>,
 {
@@ -56,6 +53,7 @@ where
     }
     Kind::Integer(Integer {
         data_type,
+        is_byte: TypeId::of::<N>() == TypeId::of::<u8>(),
         read: |reader| {
             let number: N = reader.value()?;
             number.try_into().map_err(|_| too_large(number, "BIGINT"))
@@ -70,72 +68,9 @@ where
 impl Shape {
     pub fn of<T: Stored>() -> Result<Self> {
         encoding::shape_of::<T>()?;
-        let shape = trace::<T>().map_err(|_| {
-            "a type that checks its content, as dates and decimals do. Use a String or a number"
-        });
-        shape.and_then(|(format, registry)| Self::new(&format, &registry, 0)).map_err(|what| {
+        probe::<T>().map_err(|what| {
             Error::Invalid(format!("{} has no SQL type, as it holds {what}", type_name::<T>()))
         })
-    }
-
-    fn new(format: &Format, registry: &Registry, depth: usize) -> Result<Self, &'static str> {
-        if depth > MAX_DEPTH {
-            return Err("itself, or more than 32 levels of types");
-        }
-        let inner = |format: &Format| Self::new(format, registry, depth + 1);
-        let numbered = |formats: &[Format]| {
-            let fields = formats.iter().enumerate();
-            let fields = fields.map(|(index, format)| Ok((format!("f{index}"), inner(format)?)));
-            fields.collect::<Result<_, &'static str>>().map(Kind::Numbered)
-        };
-        let kind = match format {
-            Format::Bool => Kind::Boolean,
-            Format::I8 => integer::<i8>(DataType::Int8),
-            Format::U8 => integer::<u8>(DataType::Int16),
-            Format::I16 => integer::<i16>(DataType::Int16),
-            Format::U16 => integer::<u16>(DataType::Int32),
-            Format::I32 => integer::<i32>(DataType::Int32),
-            Format::U32 => integer::<u32>(DataType::Int64),
-            Format::I64 => integer::<i64>(DataType::Int64),
-            Format::U64 => integer::<u64>(DataType::Int64),
-            Format::I128 | Format::U128 => return Err("an integer of 128 bits"),
-            Format::F32 => Kind::Float,
-            Format::F64 => Kind::Double,
-            Format::Char => Kind::Char,
-            Format::Str => Kind::Text,
-            Format::Bytes => Kind::Bytes,
-            Format::Option(value) => {
-                return match inner(value)? {
-                    Self { kind, is_optional: false } => Ok(Self { kind, is_optional: true }),
-                    _ => Err("an Option of an Option"),
-                };
-            }
-            // A list of bytes is encoded as a byte string is.
-            Format::Seq(element) if **element == Format::U8 => Kind::Bytes,
-            Format::Seq(element) => Kind::List(Box::new(inner(element)?)),
-            Format::Map { key, value } => Kind::Map(Box::new([inner(key)?, inner(value)?])),
-            Format::Unit if depth == 0 => Kind::Numbered(Vec::new()),
-            Format::Tuple(fields) => numbered(fields)?,
-            Format::TupleArray { content, size } => numbered(&vec![(**content).clone(); *size])?,
-            Format::TypeName(name) => match registry.get(name) {
-                Some(ContainerFormat::NewTypeStruct(value)) => return inner(value),
-                Some(ContainerFormat::TupleStruct(fields)) => numbered(fields)?,
-                Some(ContainerFormat::Struct(fields)) => {
-                    let fields = fields.iter().map(|it| Ok((it.name.clone(), inner(&it.value)?)));
-                    Kind::Named(fields.collect::<Result<_, &'static str>>()?)
-                }
-                Some(ContainerFormat::Enum(variants)) => {
-                    let names = variants.values().map(|variant| match variant.value {
-                        VariantFormat::Unit => Ok(variant.name.clone()),
-                        _ => Err("an enum with data. Use a struct of Options"),
-                    });
-                    Kind::Choice(names.collect::<Result<_, _>>()?)
-                }
-                Some(ContainerFormat::UnitStruct) | None => return Err("a type without values"),
-            },
-            Format::Unit | Format::Variable(_) => return Err("a type without values"),
-        };
-        Ok(Self { kind, is_optional: false })
     }
 
     pub fn data_type(&self) -> DataType {
@@ -175,20 +110,6 @@ impl Shape {
         match &self.kind {
             Kind::Named(fields) | Kind::Numbered(fields) => fields,
             _ => &[],
-        }
-    }
-}
-
-/// Each pass sees one more variant of every enum that has been marked for another look.
-fn trace<T: Stored>() -> serde_reflection::Result<(Format, Registry)> {
-    let (samples, tracer) = (Samples::new(), || Tracer::new(TracerConfig::default()));
-    let (mut survey, mut tracer) = (tracer(), tracer());
-    survey.trace_type_once::<T>(&samples)?;
-    let names = survey.registry_unchecked();
-    loop {
-        let (format, _) = tracer.trace_type_once::<T>(&samples)?;
-        if names.keys().filter_map(|name| tracer.check_incomplete_enum(name)).count() == 0 {
-            return Ok((format, tracer.registry_unchecked()));
         }
     }
 }
