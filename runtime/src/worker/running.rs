@@ -77,6 +77,8 @@ impl Running {
                 Some(report) = reports.recv() => self.hear(report)?,
                 Some(ended) = connections.join_next() => ended??,
                 acknowledged = self.checkpoints.acknowledgement() => {
+                    // So that the figures of a stopped job are no older than its checkpoint.
+                    self.report_progress();
                     self.events.say(Said::Acknowledged(acknowledged?));
                 }
                 _ = ticks.tick() => self.report_progress(),
