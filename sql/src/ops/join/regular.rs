@@ -108,7 +108,7 @@ impl RegularJoin {
             }
         }
         if !right.retracts() {
-            let renews = self.shape.spec.ttl.is_some();
+            let renews = self.shape.spec.ttl[RIGHT].is_some();
             let new = distinct.iter().filter(|(.., existed)| !existed || renews);
             rows = new.map(|&(row, ..)| row).collect();
         }

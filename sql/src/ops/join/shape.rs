@@ -66,8 +66,9 @@ impl Shape {
     pub fn layout(&self) -> String {
         let JoinSpec { kind, keys, sides, residual, timing, ttl, .. } = &self.spec;
         let timing = match timing {
-            JoinTiming::Regular if ttl.is_some() => "at any time, expiring".into(),
-            JoinTiming::Regular => "at any time".into(),
+            JoinTiming::Regular => {
+                format!("at any time, expiring {:?},", ttl.map(|it| it.is_some()))
+            }
             JoinTiming::Interval { lower, upper, .. } => format!("within {lower} to {upper} ms"),
             JoinTiming::Window { calendar, .. } => format!("in windows of {}", calendar.name()),
             JoinTiming::Temporal { .. } => "as of event time".into(),

@@ -24,8 +24,8 @@ pub struct JoinSpec {
     pub timing: JoinTiming,
     /// The output's columns, counted through the left input's and on through the right one's.
     pub output: Vec<usize>,
-    /// For how many milliseconds a regular join keeps a row, at least.
-    pub ttl: Option<i64>,
+    /// For how many milliseconds a regular join keeps a row of each input; `None` is for ever.
+    pub ttl: [Option<i64>; 2],
 }
 
 /// One input of a join.

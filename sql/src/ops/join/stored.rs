@@ -34,7 +34,7 @@ pub(super) struct Applied {
 impl StoredSide {
     pub fn open(shape: &Shape, side: usize, store: &Store) -> Result<Self> {
         let name = SIDE_NAMES[side];
-        let ttl = shape.spec.ttl.filter(|_| shape.spec.timing == JoinTiming::Regular);
+        let ttl = shape.spec.ttl[side].filter(|_| shape.spec.timing == JoinTiming::Regular);
         let retracts = shape.spec.sides[side].retracts;
         let counts_matches = shape.spec.kind.keeps(side);
         let notes = if ttl.is_some() { TIME + 1 } else { usize::from(counts_matches) };

@@ -67,7 +67,7 @@ impl Case {
             residual: self.has_residual.then_some(residual),
             timing: self.timing,
             output: (0..if self.kind.shows_pairs() { 2 * WIDTH } else { WIDTH }).collect(),
-            ttl: None,
+            ttl: [None; 2],
         }
     }
 
@@ -322,7 +322,8 @@ fn rows_are_forgotten_after_their_time_to_live() {
     let (hit, miss) = ((row(Some(1), None, 0), false), (row(None, None, 0), false));
     let inputs =
         [vec![hit.clone(), miss.clone()], vec![miss, hit]].map(|rows| Input::of(vec![rows]));
-    let spec = JoinSpec { ttl: Some(1000), ..Case::plain(Inner, JoinTiming::Regular).spec() };
+    let spec =
+        JoinSpec { ttl: [Some(1000), None], ..Case::plain(Inner, JoinTiming::Regular).spec() };
     let pairs_at = |time| {
         let stages = [Stage::new(1).until(1).at(5000), Stage::new(2).at(time)];
         run(&stages, inputs.each_ref(), |graph, inputs| add_join(graph, inputs, spec.clone()))
