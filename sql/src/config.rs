@@ -99,6 +99,7 @@ impl Config {
                 self.trigger =
                     trigger.ok_or_else(|| invalid("a duration above zero, such as `10 s`"))?;
             }
+            ("table.sql-dialect", "default") => {}
             (RUNTIME_MODE, mode @ ("streaming" | "batch")) => self.batch = mode == "batch",
             (RUNTIME_MODE, _) => return Err(invalid("streaming or batch")),
             _ if WITHOUT_EFFECT.iter().any(|prefix| key.starts_with(prefix)) => {

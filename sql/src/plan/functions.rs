@@ -27,6 +27,22 @@ pub(crate) fn not_null(value: Expr, column: &str) -> Expr {
     Internal::call(Kind::NotNull, vec![lit(column), value])
 }
 
+/// `body`, whose subqueries refer to the aliased `value` as a column. Never evaluated: the binder
+/// computes that column beneath.
+pub(crate) fn given(value: Expr, body: Expr) -> Expr {
+    Internal::call(Kind::Given, vec![value, body])
+}
+
+/// The value and body of [`given`].
+pub(crate) fn as_given(expr: &Expr) -> Option<(&Expr, &Expr)> {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == Kind::Given.name() => {
+            Some((&call.args[0], &call.args[1]))
+        }
+        _ => None,
+    }
+}
+
 /// The value inside [`not_null`], or else `expr`.
 pub(crate) fn without_null_check(expr: &Expr) -> &Expr {
     match expr {
@@ -40,6 +56,7 @@ enum Kind {
     Step { size: i64, offset: i64 },
     OnlyRow,
     NotNull,
+    Given,
 }
 
 impl Kind {
@@ -48,6 +65,7 @@ impl Kind {
             Self::Step { .. } => "step",
             Self::OnlyRow => "only_row",
             Self::NotNull => "not_null",
+            Self::Given => "given",
         }
     }
 }
@@ -84,6 +102,7 @@ impl ScalarUDFImpl for Internal {
         let value = array(call.args.len() - 1)?;
         match self.kind {
             Kind::Step { size, offset } => return round_down(&value, size, offset).map(Into::into),
+            Kind::Given => {}
             Kind::OnlyRow => {
                 if array(0)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
                     return exec_err!("a subquery that is used as a value gave more than one row");

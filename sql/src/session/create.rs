@@ -69,13 +69,16 @@ impl Session {
             let column = match declared {
                 Some(index) => table.columns.remove(index),
                 None => {
-                    let data_type = read_type(&type_name(field.data_type())).map_err(|_| {
-                        let found = type_name(field.data_type());
-                        Error::new(format!(
-                            "`{}` is of type {found}, which no table can hold; CAST it",
-                            name.value
-                        ))
-                    })?;
+                    let data_type = read_type(&type_name(field.data_type()))
+                        .ok()
+                        .filter(|_| !field.data_type().is_null())
+                        .ok_or_else(|| {
+                            let found = type_name(field.data_type());
+                            Error::new(format!(
+                                "`{}` is of type {found}, which no table can hold; CAST it",
+                                name.value
+                            ))
+                        })?;
                     ColumnDefinition {
                         name: name.clone(),
                         kind: ColumnKind::Physical { data_type, nullable: true },

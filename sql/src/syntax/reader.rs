@@ -13,6 +13,8 @@ use crate::error::{Error, Position, Result};
 /// sqlparser descends several times for one level of brackets.
 const DESCENTS_PER_LEVEL: usize = 5;
 
+const MAX_CHOICES_SHOWN: usize = 3;
+
 /// Whether `token` is the unquoted `word`, in any letter case.
 pub(super) fn is_word(token: &Token, word: &str) -> bool {
     matches!(token, Token::Word(it) if it.quote_style.is_none() && it.value.eq_ignore_ascii_case(word))
@@ -60,7 +62,9 @@ impl Reader {
         if let Some(choice) = choices.iter().find(|choice| self.takes(choice)) {
             return Ok(choice);
         }
-        let mut error = self.expected(&choices.join(" or "));
+        let more = if choices.len() > MAX_CHOICES_SHOWN { " or the like" } else { "" };
+        let mut error =
+            self.expected(&(choices[..choices.len().min(MAX_CHOICES_SHOWN)].join(" or ") + more));
         let found = self.parser.peek_token_ref().to_string();
         if let Some(near) = nearest(&found, choices.iter().copied()).filter(|_| choices.len() > 1) {
             error.message += &format!("; did you mean {near}?");

@@ -29,6 +29,7 @@ pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
             _ => dense.push(token.clone()),
         }
     }
+    dense.windows(3).try_for_each(refuse_by_name)?;
     let mut respelled = Vec::with_capacity(dense.len());
     let mut rest = &dense[..];
     while let [first, after @ ..] = rest {
@@ -45,6 +46,22 @@ pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
         };
     }
     Ok(respelled)
+}
+
+/// Kinesis's forms that sqlparser would stumble over without naming them.
+fn refuse_by_name(tokens: &[TokenWithSpan]) -> Result<()> {
+    let [first, second, third] = tokens else { return Ok(()) };
+    if is_word(&first.token, "CURSOR") && second.token == Token::LParen {
+        return Err(Error::unsupported(first.span, "CURSOR"));
+    }
+    if ["FROM", "JOIN"].iter().any(|word| is_word(&first.token, word))
+        && is_word(&third.token, "OVER")
+    {
+        let message =
+            "OVER after a stream's name is not supported; bound both ROWTIMEs in the join's ON";
+        return Err(Error::at(third.span, message));
+    }
+    Ok(())
 }
 
 fn starts_with(tokens: &[TokenWithSpan], words: &[&str]) -> bool {

@@ -75,7 +75,10 @@ impl Reader {
             "RESET" => Command::Reset { key: Some(self.setting_text()?) },
             "USE" => self.use_default()?,
             "SHOW" => self.show()?,
-            "DESCRIBE" | "DESC" => Command::Describe(self.table_name()?.name),
+            "DESCRIBE" | "DESC" => {
+                self.takes("EXTENDED");
+                Command::Describe(self.table_name()?.name)
+            }
             "EXPLAIN" => self.explain()?,
             "STATEMENT SET" => self.statement_set()?,
             "BEGIN STATEMENT SET" => Command::BeginStatementSet,

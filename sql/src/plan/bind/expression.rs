@@ -184,6 +184,9 @@ impl Binder<'_> {
         if function.over.is_some() && is_among(library.scalar_names()) {
             return Some(Error::at(name.span, format!("{name} cannot take OVER")));
         }
+        if name.value.eq_ignore_ascii_case("explode") {
+            return Some(Error::at(name.span, "explode is supported only after LATERAL VIEW"));
+        }
         let is_known = known.contains(&name.value.to_uppercase());
         (!is_known).then(|| unknown("function", name, known.iter().map(String::as_str)))
     }

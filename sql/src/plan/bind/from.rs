@@ -68,10 +68,7 @@ impl Binder<'_> {
                 return Err(Error::unsupported(factor.span(), "MATCH_RECOGNIZE"));
             }
             TableFactor::Function { .. } => {
-                return Err(Error::unsupported(
-                    factor.span(),
-                    "LATERAL TABLE with a function other than UNNEST",
-                ));
+                return Err(Error::unsupported(factor.span(), "LATERAL TABLE"));
             }
             other => return Err(Error::unsupported(other.span(), format!("`{other}` in FROM"))),
         };

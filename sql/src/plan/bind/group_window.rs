@@ -4,12 +4,12 @@ use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion_functions::core::expr_fn::named_struct;
-use sqlparser::ast::{self, Function, GroupByExpr, Select, Spanned};
+use sqlparser::ast::{self, Function, Select, Spanned};
 use sqlparser::tokenizer::Token;
 
-use super::Binder;
 use super::expression::{Context, arguments, function_name, path_of, positional};
 use super::scope::{Named, ROWTIME, Visibility};
+use super::{Binder, written_name};
 use crate::error::{Error, Locate, Position, Result};
 use crate::expr::{Interval, cast, floor_to, interval_millis, interval_value};
 use crate::plan::extension::{Step, Streaming};
@@ -20,6 +20,8 @@ use crate::types::type_name;
 
 pub(super) struct GroupWindow {
     shape: WindowShape,
+    /// The window's size, if it is written as a rounded time.
+    rounding: Option<i64>,
     /// The time that rows are windowed by.
     pub clock: Expr,
     /// The start, end and time of each window.
@@ -51,8 +53,32 @@ pub(super) struct Stepped {
 }
 
 impl Binder<'_> {
+    /// Removes the window from the `items` of a `GROUP BY`. A rounded time is the window only if
+    /// there is no other and none is rounded more finely; otherwise it is a key like any other.
+    pub(super) fn take_group_window(
+        &mut self,
+        items: &mut Vec<&ast::Expr>,
+        select: &Select,
+        context: Context,
+    ) -> Result<Option<GroupWindow>> {
+        let mut windows = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            windows.extend(
+                self.group_window(item, select, context).at_node(*item)?.map(|it| (index, it)),
+            );
+        }
+        windows.sort_by_key(|(_, window)| window.rounding);
+        if let Some((second, _)) = windows.get(1).filter(|(_, window)| window.rounding.is_none()) {
+            return Err(Error::at(items[*second].span(), "GROUP BY can hold only one window"));
+        }
+        Ok(windows.into_iter().next().map(|(index, window)| {
+            items.remove(index);
+            window
+        }))
+    }
+
     /// The window that an item of `GROUP BY` is, if it is one.
-    pub(super) fn group_window(
+    fn group_window(
         &mut self,
         item: &ast::Expr,
         select: &Select,
@@ -80,8 +106,6 @@ impl Binder<'_> {
                     .ok_or_else(|| Error::new("STAGGER needs rows with a ROWTIME"))?;
                 (clock, WindowShape::Stagger { size: self.length(size, context)? }, None)
             }
-            // The stagger is the window, and a rounded time only one of its keys.
-            _ if is_staggered(select) => return Ok(None),
             (ast::Expr::Function(function), STEP) => {
                 let Stepped { rounded, time, shape } = self.step(function, context)?;
                 if rowtime.as_ref() != Some(&time) {
@@ -98,6 +122,10 @@ impl Binder<'_> {
         };
         let (columns, [start, end, time]) = self.window_columns(&clock, context.schema)?;
         let clock_type = clock.get_type(context.schema)?;
+        let rounding = match shape {
+            WindowShape::Tumble { size, .. } if rounded.is_some() => Some(size),
+            _ => None,
+        };
         let mut meanings = Vec::new();
         if let Some(rounded) = rounded {
             meanings.push((rounded, cast(start.clone(), &clock_type, &columns)?));
@@ -110,7 +138,18 @@ impl Binder<'_> {
             _ => Vec::new(),
         };
         let (shape, position) = (shape.checked()?, Position::of(item.span()));
-        Ok(Some(GroupWindow { shape, clock, columns, start, end, time, names, meanings, position }))
+        Ok(Some(GroupWindow {
+            shape,
+            rounding,
+            clock,
+            columns,
+            start,
+            end,
+            time,
+            names,
+            meanings,
+            position,
+        }))
     }
 
     /// New columns for the start, end and time of windows over `clock`.
@@ -146,7 +185,7 @@ impl Binder<'_> {
         let window =
             context.group_window.filter(|window| window.clock == clock && window.shape == shape);
         let window = window.ok_or_else(|| {
-            let message = format!("{name} needs a {family} with the same arguments in GROUP BY");
+            let message = format!("{name} needs {family}(…) with the same arguments in GROUP BY");
             Error::at(function.name.span(), message)
         })?;
         Ok(Some(match part {
@@ -186,7 +225,7 @@ impl Binder<'_> {
                 return Err(Error::new(format!("expected {family}(time, {lengths})")));
             }
         };
-        Ok((self.row_expr(family, args[0], context)?, shape))
+        Ok((or_window_time(self.row_expr(family, args[0], context)?, context)?, shape))
     }
 
     /// A constant length of time in milliseconds: an interval, or Spark's `'10 minutes'`.
@@ -254,20 +293,31 @@ fn timestamp_type(time: &Expr, schema: &DFSchema) -> Result<DataType> {
     }
 }
 
-fn is_staggered(select: &Select) -> bool {
-    matches!(&select.group_by, GroupByExpr::Expressions(items, _)
-        if matches!(items.last(), Some(ast::Expr::Function(last)) if function_name(last) == STAGGER))
-}
-
 /// Whether `expr` is Kinesis's `ROWTIME`. In a Flink query, a column of that name is like any other.
 fn names_rowtime(expr: &ast::Expr, select: &Select, context: Context) -> Result<bool> {
     let resolved = path_of(expr).map(|path| context.scope.resolve(path)).transpose()?.flatten();
     let is_stream =
         matches!(&select.select_token.0.token, Token::Word(it) if it.value == SELECT_STREAM);
     Ok(resolved.is_some_and(|(column, _)| {
-        column.name.eq_ignore_ascii_case(ROWTIME)
-            && (is_stream || column.visibility == Visibility::Hidden)
+        let is_named = column.name.eq_ignore_ascii_case(ROWTIME);
+        let is_event_time = context.scope.rowtime().is_some_and(|time| time.value == column.value);
+        if is_stream {
+            is_named || is_event_time
+        } else {
+            is_named && column.visibility == Visibility::Hidden
+        }
     }))
+}
+
+/// In Spark, the row `window` of a windowed result stands for that result's time.
+fn or_window_time(time: Expr, context: Context) -> Result<Expr> {
+    let is_bounds = matches!(time.get_type(context.schema)?, DataType::Struct(fields)
+        if fields.iter().map(|field| field.name()).eq(["start", "end"]));
+    let window_time = context.scope.rowtime().filter(|rowtime| {
+        is_bounds
+            && rowtime.value.try_as_col().is_some_and(|it| written_name(&it.name) == "window_time")
+    });
+    Ok(window_time.map_or(time, |rowtime| rowtime.value.clone()))
 }
 
 /// `window`, `window.start` and `window.end`.

@@ -11,13 +11,14 @@ use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Ident, Select, Sele
 use super::expression::Context;
 use super::group_window::GroupWindow;
 use super::query::ordinal;
-use super::scope::Named;
-use super::select::Output;
+use super::scope::{Named, Scope};
+use super::select::{Output, alias};
 use super::{Binder, Relation, all_columns, column, written_name};
-use crate::error::{Error, Locate, Result};
+use crate::error::{Error, Result};
 use crate::expr::cast;
 use crate::plan::extension::{Step, Streaming};
 use crate::plan::stream::UNNAMED;
+use crate::syntax::names::matching;
 
 /// As many as a `CUBE` of twelve keys has.
 const MAX_SETS: usize = 4096;
@@ -70,14 +71,11 @@ impl Binder<'_> {
         };
         let context = Context { aliases, ..Context::of(input) };
         let mut grouping = Grouping::by(Vec::new());
-        for item in &with_modifier(items, modifiers)? {
-            let item = selected(item, select)?;
-            if let Some(window) = self.group_window(item, select, context).at_node(item)? {
-                if grouping.window.replace(window).is_some() {
-                    return Err(Error::at(item.span(), "GROUP BY can hold only one window"));
-                }
-                continue;
-            }
+        let items = with_modifier(items, modifiers)?;
+        let items = items.iter().map(|item| selected(item, select, &input.scope));
+        let mut items = items.collect::<Result<Vec<_>>>()?;
+        grouping.window = self.take_group_window(&mut items, select, context)?;
+        for item in items {
             let mut choices = Vec::new();
             for set in sets_of(item)? {
                 let mut choice = Vec::new();
@@ -92,6 +90,9 @@ impl Binder<'_> {
             let sets = grouping.sets.iter();
             grouping.sets =
                 sets.flat_map(|set| choices.iter().map(|it| [&set[..], it].concat())).collect();
+        }
+        for name in grouping.window.iter().flat_map(|window| &window.names) {
+            input.scope.columns.retain(|column| column.name != name.name || name.table.is_some());
         }
         input.scope.columns.extend(grouping.window.iter().flat_map(|window| window.names.clone()));
         Ok(grouping)
@@ -290,8 +291,15 @@ fn with_modifier(items: &[ast::Expr], modifiers: &[GroupByWithModifier]) -> Resu
     })
 }
 
-/// The select list's expression if `item` is its position, or else `item`.
-fn selected<'a>(item: &'a ast::Expr, select: &'a Select) -> Result<&'a ast::Expr> {
+/// The select list's expression if `item` is its position or alias, or else `item`.
+fn selected<'a>(item: &'a ast::Expr, select: &'a Select, input: &Scope) -> Result<&'a ast::Expr> {
+    if let ast::Expr::Identifier(name) = item
+        && input.resolve(std::slice::from_ref(name))?.is_none()
+        && let [(_, aliased)] =
+            matching(&name.value, select.projection.iter().filter_map(alias), |it| &it.0.value)[..]
+    {
+        return Ok(aliased);
+    }
     let Some(index) = ordinal(item, select.projection.len())? else { return Ok(item) };
     let plain = |item: &'a SelectItem| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),

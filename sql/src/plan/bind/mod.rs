@@ -36,6 +36,7 @@ use sqlparser::ast::Cte;
 use self::provider::Provider;
 pub(crate) use self::scope::Relation;
 use self::scope::{Named, Scope};
+use self::subquery::with_sought_values;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::expr::Library;
@@ -112,6 +113,7 @@ impl<'a> Binder<'a> {
                 }
             }
         }
+        let input = with_sought_values(input, &mut exprs)?;
         let plan = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?);
         Ok(Relation { plan, scope: Scope { columns } })
     }
@@ -146,7 +148,8 @@ impl Relation {
     }
 }
 
-fn filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
+fn filter(input: LogicalPlan, mut predicate: Expr) -> Result<LogicalPlan> {
+    let input = with_sought_values(input, std::slice::from_mut(&mut predicate))?;
     Ok(LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?))
 }
 

@@ -188,7 +188,7 @@ fn wildcard(mut columns: Vec<Named>, options: &WildcardAdditionalOptions) -> Res
     Ok(columns.into_iter().map(|column| Named::shown(column.name, column.value)).collect())
 }
 
-fn alias(item: &SelectItem) -> Option<(&Ident, &ast::Expr)> {
+pub(super) fn alias(item: &SelectItem) -> Option<(&Ident, &ast::Expr)> {
     match item {
         SelectItem::ExprWithAlias { expr, alias } => Some((alias, expr)),
         _ => None,

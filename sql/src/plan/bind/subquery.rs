@@ -5,18 +5,22 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_common::{DFSchema, ScalarValue, Span, Spans};
+use datafusion_common::{Column, DFSchema, ScalarValue, Span, Spans};
 use datafusion_expr::expr::Exists;
 use datafusion_expr::utils::conjunction;
-use datafusion_expr::{Expr, LogicalPlan, Operator, Subquery, binary_expr, lit};
+use datafusion_expr::{
+    Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, binary_expr, lit,
+};
 use sqlparser::ast::{self, BinaryOperator, Query, Spanned, UnaryOperator};
 
 use super::expression::{Context, comparable, condition};
 use super::scope::Named;
 use super::{Binder, Relation, all_columns, filter};
 use crate::error::{Error, Locate, Result};
-use crate::plan::functions::only_row;
+use crate::plan::functions::{as_given, given, only_row};
+use crate::plan::stream::UNNAMED;
 
 /// Whether some row of a subquery passes a comparison.
 struct Search {
@@ -24,21 +28,25 @@ struct Search {
     /// All true if no row's comparison is unknown.
     certain: Vec<Expr>,
     negated: bool,
+    /// The sought values that are no plain columns yet, each with the name that it will have.
+    pending: Vec<Expr>,
 }
 
 impl Search {
     /// Exactly when the answer is true.
     fn holds(self) -> Expr {
-        match self.negated {
+        let holds = match self.negated {
             false => self.found,
             true => self.certain.into_iter().fold(!self.found, Expr::and),
-        }
+        };
+        self.pending.into_iter().fold(holds, |body, value| given(value, body))
     }
 
     fn value(self) -> Expr {
         let certain = conjunction(self.certain).unwrap_or(lit(true));
-        let value = self.found.or((!certain).and(lit(ScalarValue::Boolean(None))));
-        if self.negated { !value } else { value }
+        let answer = self.found.or((!certain).and(lit(ScalarValue::Boolean(None))));
+        let answer = if self.negated { !answer } else { answer };
+        self.pending.into_iter().fold(answer, |body, value| given(value, body))
     }
 }
 
@@ -125,18 +133,26 @@ impl Binder<'_> {
             ast::Expr::Tuple(parts) => parts,
             single => std::slice::from_ref(single),
         };
-        let sought =
-            sought.iter().map(|part| self.expr(part, context)).collect::<Result<Vec<_>>>()?;
-        if let Some(part) = sought.iter().find(|part| !is_plain(part)) {
-            let kind = if part.contains_outer() {
-                "an outer query's column"
+        let (mut references, mut pending) = (Vec::new(), Vec::new());
+        for part in sought {
+            let value = self.expr(part, context)?;
+            if value.contains_outer() {
+                return Err(Error::new(
+                    "looking for an outer query's column in a further subquery is not supported",
+                ));
+            } else if is_plain(&value) {
+                references.push(outer_references(value, context.schema)?);
             } else {
-                "an aggregate, OVER or subquery"
-            };
-            return Err(Error::new(format!(
-                "looking for {kind} in a subquery is not supported; compute it in a subquery of FROM"
-            )));
+                let field =
+                    Field::new(self.unique_name(UNNAMED), value.get_type(context.schema)?, true);
+                pending.push(value.alias(field.name()));
+                references.push(Expr::OuterReferenceColumn(
+                    field.clone().into(),
+                    Column::new_unqualified(field.name()),
+                ));
+            }
         }
+        let sought = references;
         let rows = self.subquery(query, context)?.plan;
         let candidates = all_columns(&rows);
         if candidates.len() != sought.len() {
@@ -145,22 +161,48 @@ impl Binder<'_> {
         }
         let mut tests = Vec::new();
         for (value, candidate) in sought.iter().zip(&candidates) {
-            let value = outer_references(value.clone(), context.schema)?;
-            let (value, candidate) = comparable(value, candidate.clone(), rows.schema())?;
+            let (value, candidate) = comparable(value.clone(), candidate.clone(), rows.schema())?;
             tests.push(binary_expr(value, operator, candidate));
         }
         let test = conjunction(tests).unwrap_or(lit(true));
         let none_where = |test| Ok::<_, Error>(exists(filter(rows.clone(), test)?, query, true));
         let certain = match (&sought[..], &candidates[..]) {
             // These two need no comparison of every row with every candidate.
-            ([value], [candidate]) => vec![
-                none_where(candidate.clone().is_null())?,
-                none_where(outer_references(value.clone(), context.schema)?.is_null())?,
-            ],
+            ([value], [candidate]) => {
+                vec![none_where(candidate.clone().is_null())?, none_where(value.clone().is_null())?]
+            }
             _ => vec![none_where(test.clone().is_null())?],
         };
-        Ok(Some(Search { found: exists(filter(rows, test)?, query, false), certain, negated }))
+        Ok(Some(Search {
+            found: exists(filter(rows, test)?, query, false),
+            certain,
+            negated,
+            pending,
+        }))
     }
+}
+
+/// `input` with a column for each value that `exprs` look for in a subquery.
+pub(super) fn with_sought_values(
+    mut input: LogicalPlan,
+    exprs: &mut [Expr],
+) -> Result<LogicalPlan> {
+    let mut values = Vec::new();
+    for expr in exprs {
+        let opened = std::mem::take(expr).transform_up(|part| {
+            let Some((value, body)) = as_given(&part) else { return Ok(Transformed::no(part)) };
+            if !values.contains(value) {
+                values.push(value.clone());
+            }
+            Ok(Transformed::yes(body.clone()))
+        });
+        *expr = opened?.data;
+    }
+    for value in values {
+        let columns = all_columns(&input).into_iter().chain([value]).collect();
+        input = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(input))?);
+    }
+    Ok(input)
 }
 
 /// Whether `expr` can be evaluated inside a subquery, given the outer row.
@@ -170,7 +212,6 @@ fn is_plain(expr: &Expr) -> bool {
             part,
             Expr::AggregateFunction(_)
                 | Expr::WindowFunction(_)
-                | Expr::OuterReferenceColumn(..)
                 | Expr::ScalarSubquery(_)
                 | Expr::Exists(_)
         ))

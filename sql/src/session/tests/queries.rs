@@ -212,3 +212,32 @@ fn late_rows_can_be_selected() {
     );
     assert_rows("SELECT n FROM clicks WHERE CURRENT_WATERMARK(ts) IS NULL", "1");
 }
+
+#[test]
+fn an_aggregate_can_be_looked_for_in_a_subquery() {
+    assert_rows(
+        "SELECT x FROM l GROUP BY x HAVING COUNT(*) >= ALL (SELECT COUNT(*) FROM l GROUP BY x)",
+        "1",
+    );
+    assert_rows(
+        "SELECT x, COUNT(*) IN (SELECT x FROM r WHERE x > 1) FROM l GROUP BY x",
+        "1 true | 2 false | null false",
+    );
+}
+
+#[test]
+fn the_finest_rounded_time_is_the_window() {
+    let query = "SELECT STREAM STEP(ts BY INTERVAL '1' HOUR), COUNT(*) FROM clicks
+        GROUP BY STEP(ts BY INTERVAL '1' HOUR), STEP(ROWTIME BY INTERVAL '30' SECOND)";
+    assert!(plan(query).contains("in TUMBLE(30s)"));
+    assert_rows(query, "00:00 1 | 00:00 3");
+}
+
+#[test]
+fn a_spark_window_can_be_over_another() {
+    assert_rows(
+        "SELECT window, SUM(c) FROM (SELECT window(ts, '10 seconds') AS window, COUNT(*) c FROM clicks GROUP BY window)
+         GROUP BY window(window, '30 seconds')",
+        "{start: 00:00, end: 00:30} 3 | {start: 00:30, end: 01:00} 1",
+    );
+}
