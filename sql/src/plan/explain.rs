@@ -59,6 +59,7 @@ pub(super) fn kind(op: &Op) -> &'static str {
         Op::Project(_) => "Project",
         Op::Expand(_) => "Expand",
         Op::Filter(_) => "Filter",
+        Op::Lifetime(_) => "StateTtl",
         Op::Remember { .. } => "Remember",
         Op::Watermark { .. } => "Watermark",
         Op::HoldTime { .. } => "HoldTime",
@@ -111,6 +112,7 @@ fn details(plan: &Plan, id: NodeId) -> String {
         Op::Expand(rows) => {
             vec![list(rows, |row| format!("({})", list(row, |expr| input.expr(expr))))]
         }
+        Op::Lifetime(ttl) => vec![humantime::format_duration(*ttl).to_string()],
         Op::Filter(predicate) => vec![input.expr(predicate)],
         Op::Remember { calls, .. } => vec![list(calls, |call| input.expr(call))],
         Op::Watermark { time, watermark, .. } => {

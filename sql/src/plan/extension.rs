@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion_common::{DFSchema, DFSchemaRef, FunctionalDependencies};
 use datafusion_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
@@ -29,6 +30,8 @@ pub(crate) enum Step {
     },
     /// Adds each element and its position from 1: the collection.
     Unnest { keep_empty: bool },
+    /// Marks the rows of a `STATE_TTL` hint. No expressions.
+    Lifetime(Duration),
     /// Repeats each row: how often.
     Repeat,
     /// Replaces each row by several: those rows' values, one row after the other.
@@ -94,9 +97,10 @@ impl UserDefinedLogicalNodeCore for Streaming {
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
         let passable = match (&self.step, &self.inputs[..]) {
-            (Step::Windows { .. } | Step::Unnest { .. } | Step::Repeat, [input]) => {
-                input.schema().fields().len()
-            }
+            (
+                Step::Windows { .. } | Step::Unnest { .. } | Step::Repeat | Step::Lifetime(_),
+                [input],
+            ) => input.schema().fields().len(),
             _ => 0,
         };
         self.schema.fields().iter().skip(passable).map(|field| field.name().clone()).collect()

@@ -25,7 +25,7 @@ use self::dialect::Millrace;
 pub(crate) use self::dialect::{STEP, TABLE_ARGUMENT, call};
 pub(crate) use self::names::TableName;
 use self::reader::{Reader, is_word};
-pub(crate) use self::respell::{SELECT_STREAM, STAGGER};
+pub(crate) use self::respell::{SELECT_STREAM, STAGGER, hinted_pairs};
 use crate::error::{Error, Result};
 use crate::stack::with_deep_stack;
 

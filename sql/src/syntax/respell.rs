@@ -9,20 +9,25 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace, Word};
 
+use super::Options;
 use super::reader::{Reader, is_word};
 use crate::error::{Error, Result};
 
 pub(crate) const SELECT_STREAM: &str = "SELECT STREAM";
 pub(crate) const STAGGER: &str = "STAGGER";
 
-/// The tokens without white space and comments, respelled.
+/// The tokens without white space and plain comments, respelled.
 pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>> {
-    let mut dense = Vec::new();
+    let mut dense: Vec<TokenWithSpan> = Vec::new();
     for token in tokens {
         match &token.token {
             Token::Whitespace(Whitespace::MultiLineComment(comment)) => {
-                if let Some(hints) = comment.strip_prefix('+') {
-                    dense.extend(option_hints(hints, token.span)?);
+                let after_select = dense.last().is_some_and(|it| is_word(&it.token, "SELECT"));
+                match comment.strip_prefix('+') {
+                    // sqlparser keeps these with their query.
+                    Some(_) if after_select => dense.push(token.clone()),
+                    Some(hints) => dense.extend(option_hints(hints, token.span)?),
+                    None => {}
                 }
             }
             Token::Whitespace(_) => {}
@@ -118,25 +123,22 @@ pub(super) fn closing_bracket(tokens: &[TokenWithSpan]) -> Option<usize> {
     })
 }
 
-/// The name parts that stand for the `OPTIONS` among `hints`. Hints about strategy change no
-/// result, and are passed over.
-fn option_hints(hints: &str, span: Span) -> Result<Vec<TokenWithSpan>> {
+/// The pairs of the hint `name('key' = 'value', …)` among `hints`, all placed at `span`.
+pub(crate) fn hinted_pairs(name: &str, hints: &str, span: Span) -> Result<Options> {
     let mut tokens = super::tokenize(hints).map_err(|error| Error::at(span, error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     tokens.iter_mut().for_each(|token| token.span = span);
-    let mut parts = Vec::new();
-    for (index, token) in tokens.iter().enumerate() {
-        if is_word(&token.token, "STATE_TTL") {
-            let message = "the STATE_TTL hint is not supported; SET 'table.exec.state.ttl' instead";
-            return Err(Error::at(span, message));
-        }
-        if is_word(&token.token, "OPTIONS") {
-            for (key, value) in Reader::new(tokens[index + 1..].to_vec()).options()? {
-                for text in [key.value, value] {
-                    parts.extend([Token::Period, Token::SingleQuotedString(text)]);
-                }
-            }
-        }
+    match tokens.iter().position(|token| is_word(&token.token, name)) {
+        Some(index) => Reader::new(tokens.split_off(index + 1)).options(),
+        None => Ok(Vec::new()),
     }
-    Ok(parts.into_iter().map(|token| TokenWithSpan::new(token, span)).collect())
+}
+
+/// The name parts that stand for the `OPTIONS` among `hints`.
+fn option_hints(hints: &str, span: Span) -> Result<impl Iterator<Item = TokenWithSpan>> {
+    let texts = hinted_pairs("OPTIONS", hints, span)?
+        .into_iter()
+        .flat_map(|(key, value)| [key.value, value]);
+    let parts = texts.flat_map(|text| [Token::Period, Token::SingleQuotedString(text)]);
+    Ok(parts.map(move |token| TokenWithSpan::new(token, span)))
 }

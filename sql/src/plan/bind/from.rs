@@ -1,6 +1,8 @@
 //! The items of `FROM`.
 
+use datafusion_common::DFSchema;
 use datafusion_expr::JoinType;
+use millrace_runtime::settings::parse_duration;
 use sqlparser::ast::{
     self, FunctionArg, Ident, JoinConstraint, ObjectName, Select, Spanned, TableAlias, TableFactor,
     TableWithJoins,
@@ -11,10 +13,26 @@ use super::query::one_empty_row;
 use super::unnest::unnest_call;
 use super::{Binder, Relation};
 use crate::error::{Error, Locate, Result};
-use crate::syntax::TableName;
+use crate::plan::extension::{Step, Streaming};
+use crate::syntax::names::unknown;
+use crate::syntax::{TableName, hinted_pairs};
 
 impl Binder<'_> {
     pub(super) fn from(&mut self, select: &Select) -> Result<Relation> {
+        // The other hints are about strategy, and change no result.
+        let mut lifetimes = Vec::new();
+        for hint in &select.optimizer_hints {
+            lifetimes.extend(hinted_pairs("STATE_TTL", &hint.text, select.select_token.0.span)?);
+        }
+        let enclosing = std::mem::replace(&mut self.lifetimes, lifetimes);
+        let relation = self.all_tables(select)?;
+        match std::mem::replace(&mut self.lifetimes, enclosing).first() {
+            Some((name, _)) => Err(unknown("table in STATE_TTL", name, relation.scope.tables())),
+            None => Ok(relation),
+        }
+    }
+
+    fn all_tables(&mut self, select: &Select) -> Result<Relation> {
         let mut relation = match select.from.first() {
             Some(first) => self.joined_tables(first)?,
             None => one_empty_row(),
@@ -72,7 +90,25 @@ impl Binder<'_> {
             }
             other => return Err(Error::unsupported(other.span(), format!("`{other}` in FROM"))),
         };
-        aliased(relation, alias.as_ref())
+        self.with_lifetime(aliased(relation, alias.as_ref())?)
+    }
+
+    fn with_lifetime(&mut self, relation: Relation) -> Result<Relation> {
+        let hinted =
+            self.lifetimes.iter().position(|(name, _)| !relation.scope.of_table(name).is_empty());
+        let Some((name, ttl)) = hinted.map(|index| self.lifetimes.remove(index)) else {
+            return Ok(relation);
+        };
+        let ttl = parse_duration(&ttl).ok_or_else(|| {
+            Error::at(name.span, format!("`{ttl}` is no duration such as `36 h`"))
+        })?;
+        let node = Streaming::extending(
+            Step::Lifetime(ttl),
+            vec![relation.plan],
+            Vec::new(),
+            &DFSchema::empty(),
+        )?;
+        Ok(Relation { plan: node.into_plan(), scope: relation.scope })
     }
 
     fn table_function(&mut self, name: &ObjectName, args: &[FunctionArg]) -> Result<Relation> {

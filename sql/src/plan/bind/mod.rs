@@ -40,6 +40,7 @@ use self::subquery::with_sought_values;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::expr::Library;
+use crate::syntax::Options;
 
 /// Parts a column's written name from the number that makes it unique.
 const NUMBER_MARK: char = '#';
@@ -54,6 +55,8 @@ pub(crate) struct Binder<'a> {
     ctes: Vec<Arc<Cte>>,
     /// The rows that a correlated subquery can refer to, innermost last.
     outer: Vec<(Scope, DFSchemaRef)>,
+    /// The `STATE_TTL` hints of the `FROM` being bound that have not found their table yet.
+    lifetimes: Options,
     /// The views and streams being expanded, innermost last.
     expanding: Vec<String>,
     /// How many tables, views and `WITH` queries have been read.
@@ -69,6 +72,7 @@ impl<'a> Binder<'a> {
             names: HashMap::new(),
             ctes: Vec::new(),
             outer: Vec::new(),
+            lifetimes: Vec::new(),
             expanding: Vec::new(),
             references: 0,
         }

@@ -25,7 +25,7 @@ impl Emitter<'_> {
         let rows = self.outlet(node.inputs[0])?;
         let (name, input, output) =
             (self.names[&id].clone(), schema(&below.columns), schema(&node.columns));
-        let (retracts, ttl) = (below.retracts, self.job.config.state_ttl);
+        let (retracts, ttl) = (below.retracts, self.ttl(node.inputs[0]));
         let calls = |calls: &[Call], first: usize| -> Result<Vec<_>> {
             calls
                 .iter()

@@ -50,7 +50,7 @@ impl Emitter<'_> {
             residual: join.residual.as_ref().map(|test| residual(test, &columns)).transpose()?,
             timing,
             output,
-            ttl: [self.job.config.state_ttl.map(millis); 2],
+            ttl: inputs.map(|input| self.ttl(input).map(millis)),
         };
         let outlets = [self.outlet(inputs[0])?, self.outlet(inputs[1])?];
         Ok(add_join(&mut self.graph, outlets, spec)?)

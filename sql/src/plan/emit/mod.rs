@@ -8,6 +8,7 @@ mod within;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::{Column as ColumnName, DFSchema};
@@ -162,6 +163,7 @@ impl<'a> Emitter<'a> {
                 self.chain(id, node.inputs[0], Unnest { collection, keep_empty, output })
             }
             &Op::Repeat { times } => self.chain(id, node.inputs[0], Repeat { times }),
+            Op::Lifetime(_) => self.outlet(node.inputs[0]),
             Op::Union => {
                 let inputs = node
                     .inputs
@@ -199,6 +201,16 @@ impl<'a> Emitter<'a> {
                 Ok(changes.with_columns(schema.clone(), columns)?.into())
             }))
         })
+    }
+
+    /// How long a join or aggregate keeps the rows of `input`: as a hint says, or else as is set.
+    fn ttl(&self, input: NodeId) -> Option<Duration> {
+        let node = &self.plan[input];
+        match node.op {
+            Op::Lifetime(ttl) => Some(ttl).filter(|ttl| !ttl.is_zero()),
+            Op::Project(_) | Op::Filter(_) | Op::Expand(_) => self.ttl(node.inputs[0]),
+            _ => self.job.config.state_ttl,
+        }
     }
 
     /// The node's only input.

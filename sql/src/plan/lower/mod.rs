@@ -111,6 +111,10 @@ impl Lowering<'_> {
                 let no_watermark = lit(ScalarValue::try_new_null(&columns[time].data_type)?);
                 self.plan.compute(held, (0..columns.len()).map(at).chain([no_watermark]).collect())
             }
+            (&Step::Lifetime(ttl), [input]) => {
+                let input = self.lower(input)?;
+                Ok(self.plan.then(input, Op::Lifetime(ttl)))
+            }
             (Step::Expand, [input]) => {
                 let (input, exprs) = self.lower_with(input, &node.exprs)?;
                 let projections = exprs.chunks(columns.len()).map(<[Expr]>::to_vec).collect();

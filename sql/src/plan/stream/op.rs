@@ -1,6 +1,7 @@
 //! What the nodes of a streaming plan do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::DataType;
 use datafusion_expr::{Expr, WindowFrame, WindowFrameBound};
@@ -33,6 +34,8 @@ pub(crate) enum Op {
     /// One projection after the other, for each row.
     Expand(Vec<Vec<Expr>>),
     Filter(Expr),
+    /// How long the join or aggregate that follows keeps these rows; zero is for ever.
+    Lifetime(Duration),
     /// Adds the values of volatile calls, and gives a retraction those of the row that it takes back.
     Remember {
         key: Vec<usize>,
@@ -250,7 +253,11 @@ impl Op {
     pub fn move_columns(&mut self, position: &mut dyn FnMut(usize) -> usize) {
         let mut mover = Mover(position);
         match self {
-            Self::Scan { .. } | Self::Values { .. } | Self::Union | Self::Complete => {}
+            Self::Scan { .. }
+            | Self::Values { .. }
+            | Self::Union
+            | Self::Complete
+            | Self::Lifetime(_) => {}
             Self::Project(exprs) => mover.exprs(exprs),
             Self::Expand(projections) => mover.exprs(projections.iter_mut().flatten()),
             Self::Filter(predicate) => mover.exprs([predicate]),

@@ -79,7 +79,7 @@ pub(super) fn derive(plan: &Plan, op: Op, inputs: Vec<NodeId>, added: Vec<Column
         Op::Values { rows, .. } => node.keys.extend((rows.len() <= 1).then(Vec::new)),
         Op::Project(exprs) => node.project(std::slice::from_ref(exprs), &available),
         Op::Expand(projections) => node.project(projections, &available),
-        Op::Filter(_) => {}
+        Op::Filter(_) | Op::Lifetime(_) => {}
         Op::Remember { key, .. } => node.shuffle(key),
         Op::Watermark { time, .. } | Op::HoldTime { time } => {
             node.change_roles(|role| if role == Role::ProcessingTime { role } else { Role::Plain });

@@ -106,3 +106,13 @@ fn state_keeps_its_name_until_it_would_mean_something_else() {
     assert_ne!(original, name("SELECT usr, MAX(n) FROM clicks GROUP BY usr"));
     assert_ne!(original, name("SELECT usr, SUM(page.size.w) FROM clicks GROUP BY usr"));
 }
+
+#[test]
+fn a_hint_gives_state_its_lifetime() {
+    let query =
+        "SELECT /*+ BROADCAST(c), STATE_TTL('c' = '1 d') */ DISTINCT usr FROM clicks c WHERE n > 4";
+    assert_has(query, "StateTtl 1day");
+    assert_rows(query, "b");
+    let error = Fixture::new().execute(&query.replace("'c'", "'clicks'")).unwrap_err();
+    assert!(error.message.contains("unknown table in STATE_TTL `clicks`"), "{error}");
+}
