@@ -31,7 +31,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", help="all, if none is named")
     parser.add_argument("--bin", type=Path, default=Path("target/release"), help="the executables")
-    parser.add_argument("--rows", type=int, default=400_000, help="the smaller size")
+    parser.add_argument("--rows", type=int, default=300_000, help="the smaller size")
     parser.add_argument("--parallelism", type=int, default=2)
     args = parser.parse_args()
     job = args.bin / "operator-family"

@@ -44,7 +44,7 @@ fn connected_components_finds_each_vertexs_least_relative() {
 #[test]
 fn a_loop_survives_the_death_of_a_task_manager() {
     let sandbox = Sandbox::new();
-    let expected = write_paths(&sandbox, 4, 3000);
+    let expected = write_paths(&sandbox, 4, 6000);
     let mut cluster = Cluster::start(&sandbox, &[1, 2]);
     let job = cluster
         .submit("connected-components -p 3 -- edges out -Dexecution.checkpointing.interval=50ms");

@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 
 /// The number of keys grows with the input, and so does state.
 const ROWS_PER_KEY: u64 = 16;
-const ROWS_PER_MILLISECOND: u64 = 100;
+/// Event time spans this at every size, so a key has as many rows in a window at each.
+const SPAN_MILLIS: u64 = 10_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Row {
     number: u64,
+    time: Timestamp,
     key: u64,
     /// Scattered over the range of 32 bits.
     value: u64,
@@ -25,7 +27,8 @@ impl Row {
     fn new(number: u64, rows: u64) -> Self {
         let mixed = (number ^ number >> 7).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let value = (mixed ^ mixed >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 32;
-        Self { number, key: value % (rows / ROWS_PER_KEY + 1), value }
+        let time = (number * SPAN_MILLIS / rows) as Timestamp;
+        Self { number, time, key: value % (rows / ROWS_PER_KEY + 1), value }
     }
 
     fn key(&self) -> u64 {
@@ -34,10 +37,6 @@ impl Row {
 
     fn value(&self) -> u64 {
         self.value
-    }
-
-    fn time(&self) -> Timestamp {
-        (self.number / ROWS_PER_MILLISECOND) as Timestamp
     }
 }
 

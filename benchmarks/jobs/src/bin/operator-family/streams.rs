@@ -18,7 +18,7 @@ pub const FAMILIES: &[Family] = &[
     ("rolling", |rows| rows.key_by(Row::key).sum("sums", Row::value).map(|(_, sum)| sum)),
     ("tumbling", |rows| sums(rows, Tumbling::new(secs(1)))),
     ("hopping", |rows| sums(rows, Hopping::new(secs(1), millis(250)))),
-    ("sessions", |rows| sums(rows, Sessions::with_gap(millis(100)))),
+    ("sessions", |rows| sums(rows, Sessions::with_gap(millis(500)))),
     ("window-apply", |rows| {
         let windows = timed(rows).key_by(Row::key).window(Tumbling::new(secs(1)));
         windows.apply("sizes", |window| [window.value.len() as u64])
@@ -38,12 +38,12 @@ pub const FAMILIES: &[Family] = &[
     }),
     ("window-join", |rows| {
         let (left, right) = sides(rows);
-        let windows = left.connect(right).window(Tumbling::new(millis(100)));
+        let windows = left.connect(right).window(Tumbling::new(secs(1)));
         windows.join("pairs", |a, b| a.value + b.value)
     }),
     ("interval-join", |rows| {
         let (left, right) = sides(rows);
-        left.interval_join(right, -50..=50).join("pairs", |a, b| a.value + b.value)
+        left.interval_join(right, -500..=500).join("pairs", |a, b| a.value + b.value)
     }),
     ("process", timers),
     ("table", |rows| {
@@ -64,7 +64,7 @@ pub const FAMILIES: &[Family] = &[
 ];
 
 fn timed(rows: Stream<Row>) -> Stream<Row> {
-    rows.event_time(Row::time, Watermarks::ascending())
+    rows.event_time(|row| row.time, Watermarks::ascending())
 }
 
 fn sums(rows: Stream<Row>, windows: millrace::Windows) -> Stream<u64> {
@@ -72,12 +72,9 @@ fn sums(rows: Stream<Row>, windows: millrace::Windows) -> Stream<u64> {
     windows.aggregate("sums", Sum::of(Row::value)).map(|window| window.value)
 }
 
-/// Keys that do not grow in number, so that a row has as many partners at every size.
 fn sides(rows: Stream<Row>) -> (KeyedStream<u64, Row>, KeyedStream<u64, Row>) {
     let rows = timed(rows);
-    let side = |parity| {
-        rows.clone().filter(move |row| row.number % 2 == parity).key_by(|row| row.value % 5000)
-    };
+    let side = |parity| rows.clone().filter(move |row| row.number % 2 == parity).key_by(Row::key);
     (side(0), side(1))
 }
 
@@ -92,7 +89,7 @@ fn timers(rows: Stream<Row>) -> Stream<u64> {
     });
     process.on_row(move |context, row| {
         if count.update(context, |count| count.replace(count.unwrap_or(0) + 1))?.is_none() {
-            context.set_timer(Timer::EventTime(row.time() + 1000))?;
+            context.set_timer(Timer::EventTime(row.time + 1000))?;
         }
         Ok(())
     })
