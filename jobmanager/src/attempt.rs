@@ -60,6 +60,7 @@ impl Attempt {
             last_epoch: epoch.saturating_sub(1),
             fingerprint: description.fingerprint,
             restored: storage.latest_since(status.last_checkpoint.map(|last| last.id)).await?,
+            is_restart: status.restarts > 0 || status.last_checkpoint.is_some(),
             storage: Some(storage),
             interval: Duration::from_millis(description.checkpoint_interval_ms),
             retained: description.retained_checkpoints.max(1) as usize,

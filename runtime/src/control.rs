@@ -42,6 +42,8 @@ pub struct Plan {
     pub storage: Option<Storage>,
     /// The checkpoint to start from.
     pub restored: Option<Checkpoint>,
+    /// The job goes on by itself after a failure, and was not started by anyone.
+    pub is_restart: bool,
     /// The time between checkpoints.
     pub interval: Duration,
     /// How many checkpoints are kept.
@@ -145,6 +147,7 @@ impl Attempt {
                 worker: worker as u32,
                 checkpoint_folder: folder.clone(),
                 restored: self.plan.restored.clone(),
+                is_restart: self.plan.is_restart,
             })
         });
         let (mut urls, mut splits) = (vec![None; self.names.len()], Vec::new());

@@ -1,6 +1,7 @@
 //! A job as nodes and edges.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
@@ -226,6 +227,17 @@ impl Graph {
             return Err(Error::Invalid(
                 "the job has no sink, so it would do nothing. Add one".into(),
             ));
+        }
+        let outputs = self.sinks().filter_map(|(_, sink)| sink.destination().map(PathBuf::from));
+        let checkpoints = self.settings.checkpoint_dir.iter().flat_map(std::path::absolute);
+        for folder in outputs.chain(checkpoints) {
+            if let Some((name, _)) = self.sources().find(|(_, source)| source.would_read(&folder)) {
+                return Err(Error::Invalid(format!(
+                    "the job writes to {}, where `{name}` would read it again after a restart. \
+                     Choose a folder outside the input",
+                    folder.display()
+                )));
+            }
         }
         let mut names = HashSet::new();
         match self.checkpointed().find(|(node, _)| !names.insert(&node.name)) {

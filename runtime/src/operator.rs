@@ -162,7 +162,10 @@ impl Context<'_> {
 
     /// What [`Operator::replica`] gave in this subtask or, after scaling up, in another.
     pub fn restored_replica(&self) -> Option<&[u8]> {
-        let state = self.restored.get(self.subtask.checked_rem(self.restored.len())?)?;
+        // A subtask that had finished stored nothing.
+        let mut copies: Vec<_> = self.restored.iter().filter(|state| !state.finished).collect();
+        copies.sort_by_key(|state| state.first_key_group);
+        let state = copies.get(self.subtask.checked_rem(copies.len())?)?;
         Some(&state.replica[..]).filter(|replica| !replica.is_empty())
     }
 

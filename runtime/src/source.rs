@@ -20,6 +20,16 @@ pub trait Source: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether a known split was taken away before any of it was read, and can be forgotten.
+    fn is_withdrawn(&self, _split: &str, _position: Option<&[u8]>) -> bool {
+        false
+    }
+
+    /// Whether files written to `folder` would be among the splits after a restart.
+    fn would_read(&self, _folder: &std::path::Path) -> bool {
+        false
+    }
+
     /// The most rows to read in a second, in total across subtasks.
     fn rows_per_second(&self) -> Option<u64> {
         None

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_runtime::testing::Stage;
 use rand::prelude::*;
 
 use crate::model::*;
@@ -218,4 +219,20 @@ fn an_error_in_a_function_ends_the_job_with_its_cause() {
         process.on_row(|context, _| context.set_timer(Timer::EventTime(0)))
     };
     assert!(failure(deaf).contains("there is no `on_timer`"));
+}
+
+#[test]
+fn broadcast_state_is_not_restored_from_a_subtask_that_had_finished() {
+    let stages = [Stage::new(3).until(1), Stage::new(3).until(2), Stage::new(2)];
+    let (limits, _) = run(vec![vec![vec![], vec![0_u8], vec![0]]], &stages, |rows| {
+        let rules = rows.job.source("rules", Generator::new(1, |_| 7_u32));
+        let mut process = rows.process("limits");
+        let limit = process.broadcast(rules, |limit: &mut u32, new| {
+            *limit = new;
+            Ok(())
+        });
+        process.on_row(move |context, _| limit.get(context).map(|limit| context.emit(*limit)))
+    })
+    .unwrap();
+    assert_eq!(limits.concat(), [7, 7]);
 }

@@ -7,7 +7,36 @@ use millrace_runtime::{Error, IoContext, Result};
 
 /// The file at `location`, the files anywhere under that folder, or those that match it as a glob,
 /// in order of name. Names that start with `.` or `_` are left out unless they were spelled out.
+/// A file that links make visible twice is listed once.
 pub fn list(location: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut seen) = (list_with_links(location)?, std::collections::HashSet::new());
+    files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+    Ok(files)
+}
+
+/// Whether [`list`] would find a file that a sink writes to `folder`.
+pub(super) fn covers(location: &Path, folder: &Path) -> bool {
+    let pattern = Pattern::new(&location.to_string_lossy()).ok();
+    let options =
+        glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let is_match = |path: &&Path| {
+        *path == location || pattern.as_ref().is_some_and(|it| it.matches_path_with(path, options))
+    };
+    ["json", "csv", "txt"].into_iter().any(|extension| {
+        let file = folder.join("part-0").with_extension(extension);
+        let is_visible = |path: &&Path| !path.file_name().is_some_and(is_hidden_name);
+        let mut ancestors = file.ancestors();
+        ancestors
+            .find(|path| is_match(path) || !is_visible(path))
+            .is_some_and(|path| is_match(&path))
+    })
+}
+
+fn is_hidden_name(name: &std::ffi::OsStr) -> bool {
+    matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
+}
+
+fn list_with_links(location: &Path) -> Result<Vec<PathBuf>> {
     if location.exists() {
         return files_at(location);
     }
@@ -23,7 +52,6 @@ pub fn list(location: &Path) -> Result<Vec<PathBuf>> {
     let files: Vec<_> = matches.iter().map(|path| files_at(path)).collect::<Result<_>>()?;
     let mut files = files.concat();
     files.sort();
-    files.dedup();
     Ok(files)
 }
 
@@ -47,8 +75,7 @@ fn matching(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let paths = glob::glob(&whole.to_string_lossy())
         .map_err(|cause| Error::Invalid(format!("`{pattern}` is not a glob: {}", cause.msg)))?;
     let is_hidden = |name: &std::ffi::OsStr| {
-        matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
-            && !pattern.split('/').any(|part| name == part)
+        is_hidden_name(name) && !pattern.split('/').any(|part| name == part)
     };
     let mut visible = Vec::new();
     for path in paths {

@@ -80,6 +80,12 @@ impl Source for FileSource {
 
     fn verify(&self, split: &str, position: &[u8]) -> Result<()> {
         let stored: Position = encoding::decode(position)?;
+        if !Path::new(split).exists() {
+            return Err(Error::Checkpoint(format!(
+                "{split} is gone, and the job has processed only part of it. Put it back, or start \
+                 the job over with --fresh"
+            )));
+        }
         let mut file = File::open(split).or_cannot("read", split)?.take(stored.offset);
         let (mut found, mut block) = (Position::default(), vec![0; BLOCK_BYTES]);
         while let len @ 1.. = file.read(&mut block).or_cannot("read", split)? {
@@ -93,6 +99,16 @@ impl Source for FileSource {
              Put them back as they were, or start the job over with --fresh",
             stored.lines.max(1)
         )))
+    }
+
+    fn is_withdrawn(&self, split: &str, position: Option<&[u8]>) -> bool {
+        let is_unread =
+            |bytes| encoding::decode(bytes).is_ok_and(|read: Position| read.offset == 0);
+        position.is_none_or(is_unread) && !Path::new(split).exists()
+    }
+
+    fn would_read(&self, folder: &Path) -> bool {
+        super::listing::covers(&self.location, folder)
     }
 
     fn rows_per_second(&self) -> Option<u64> {

@@ -106,3 +106,17 @@ fn recovery_commits_what_the_checkpoint_covers_and_removes_the_rest() {
         assert_eq!(names(root.path()), kept);
     }
 }
+
+#[test]
+fn a_linked_folder_is_read_once_and_output_under_the_input_is_noticed() {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("day")).unwrap();
+    fs::write(root.path().join("day/a.json"), "").unwrap();
+    std::os::unix::fs::symlink("day", root.path().join("latest")).unwrap();
+    assert_eq!(list(root.path()).unwrap(), [root.path().join("day/a.json")]);
+
+    let reads =
+        |location: &str, folder: &str| source(location.as_ref()).would_read(folder.as_ref());
+    assert!(reads("/in", "/in") && reads("/in", "/in/out") && reads("/in/**/*.json", "/in/out"));
+    assert!(!reads("/in", "/in/_out") && !reads("/in/*.json", "/in/out") && !reads("/in/a", "/in"));
+}

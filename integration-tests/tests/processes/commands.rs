@@ -116,6 +116,7 @@ fn the_token_guards_all_but_the_health_probes() {
     }
     assert_eq!([status("GET", "/healthz", None), status("GET", "/other", None)], [200, 401]);
     assert_eq!(status("PATCH", "/jobs/test-job", Some(&read_only)), 403);
+    assert_eq!(status("GET", "/millrace.Jobs/Cancel", Some(&read_only)), 403);
 
     let run = |token: &str, words: &str| {
         let mut command = cluster.command();

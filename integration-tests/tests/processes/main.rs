@@ -12,6 +12,8 @@ mod own_io;
 mod payments;
 mod random_queries;
 mod recovery;
+mod reruns;
 mod sql_command;
 mod sql_recovery;
+mod streaming_examples;
 mod tables;

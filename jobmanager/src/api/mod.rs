@@ -46,7 +46,12 @@ pub fn router(cluster: Cluster, token: Token) -> Router {
 }
 
 async fn guard(State(token): State<Token>, mut request: Request, next: Next) -> Response {
-    let reads = request.method() == Method::GET || READING_CALLS.contains(&request.uri().path());
+    // gRPC services answer whatever the method, so their calls go by name alone.
+    let path = request.uri().path();
+    let reads = match path.starts_with("/millrace.") {
+        true => READING_CALLS.contains(&path),
+        false => request.method() == Method::GET,
+    };
     let headers = request.headers();
     let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
     let is_grpc = header(CONTENT_TYPE).starts_with(b"application/grpc");

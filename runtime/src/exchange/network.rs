@@ -23,6 +23,8 @@ use crate::{Error, Result};
 const MAX_WINDOW: u32 = (1 << 31) - 1;
 const MAX_FRAME: u32 = 1 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 30;
+/// A cut between two workers is noticed by no heartbeat, as both may still reach the job manager.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 const PASS_HEADER: &str = "millrace-pass-bin";
 
 /// How a worker is reached by the other workers of its job.
@@ -139,7 +141,10 @@ impl Peer {
                 Error::Unavailable(format!("lost the connection to the worker at {url}: {cause}"))
             };
             let endpoint = Endpoint::from_shared(url.clone()).map_err(|cause| lost(&cause))?;
-            let endpoint = endpoint.connect_timeout(std::time::Duration::from_secs(10));
+            let endpoint = endpoint
+                .connect_timeout(PATIENCE)
+                .http2_keep_alive_interval(PATIENCE)
+                .keep_alive_timeout(3 * PATIENCE);
             let connection = endpoint.connect().await.map_err(|cause| lost(&cause))?;
             let response = ExchangeClient::new(connection).transfer(request).await;
             let mut receipts = response.map_err(|status| lost(&status.message()))?.into_inner();

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use millrace_proto::Progress;
+use millrace_proto::{Checkpoint, Progress};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::work_folder::WorkFolder;
 use crate::checkpoint::Storage;
 use crate::control::{self, Outcome, Plan, Update, WorkerLink};
 use crate::graph::Graph;
@@ -20,6 +21,8 @@ use crate::{Error, IoContext, Result};
 
 /// Keeps a job's name from leading out of its folder.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+/// Tells a checkpoint folder that has lost its metadata from one that never had any.
+const HAS_CHECKPOINTS: &str = "has-checkpoints";
 const MAX_NAME_BYTES: usize = 200;
 
 /// How to run a job in this process.
@@ -68,8 +71,7 @@ impl Embedded {
         let storage = folder.as_deref().map(Storage::open).transpose()?;
         let _lock = folder.as_deref().map(lock).transpose()?;
         let restored = match &storage {
-            Some(storage) if self.fresh => storage.clear().await.map(|()| None)?,
-            Some(storage) => storage.latest().await?,
+            Some(storage) => self.checkpoint_to_restore(storage).await?,
             None => None,
         };
         let mut finished = Finished {
@@ -84,20 +86,25 @@ impl Embedded {
             Some(folder) => format!("{:016x}", xxh3_64(folder.as_os_str().as_encoded_bytes())),
             None => uuid::Uuid::new_v4().simple().to_string(),
         };
-        let local_folder = user_folder(dirs::cache_dir())?.join("work").join(&lineage);
+        let work = WorkFolder::claim(&user_folder(dirs::cache_dir())?.join("work"))?;
         let plan = Plan {
             lineage,
             last_epoch: 0,
             fingerprint: graph.fingerprint(),
             storage: storage.clone(),
             restored,
+            is_restart: false,
             interval: graph.settings.checkpoint_interval,
             retained: graph.settings.retained_checkpoints,
         };
         let is_kept = graph.settings.checkpoint_dir.is_some();
-        let (link, worker) = local_worker(graph, local_folder);
+        let (link, worker) = local_worker(graph, work.state());
         let attempt = control::run_attempt(plan, vec![link], &self.cancel, |update| {
             observe(&update);
+            if let (Update::Checkpoint(_), Some(folder)) = (&update, &folder) {
+                // Without it the job is no less right; only one kind of damage goes unnoticed.
+                let _ = File::create(folder.join(HAS_CHECKPOINTS));
+            }
             if let Update::Progress(progress) = update {
                 finished.progress = progress;
             }
@@ -109,11 +116,34 @@ impl Embedded {
             if self.keep_finished {
                 return Ok(Finished { kept: folder, ..finished });
             }
-            storage.clear().await?;
+            discard(&storage).await?;
             std::fs::remove_dir_all(storage.folder()).or_cannot("remove", storage.folder())?;
         }
         Ok(finished)
     }
+
+    async fn checkpoint_to_restore(&self, storage: &Storage) -> Result<Option<Checkpoint>> {
+        if self.fresh {
+            return discard(storage).await.map(|()| None);
+        }
+        match storage.latest().await? {
+            None if storage.folder().join(HAS_CHECKPOINTS).exists() => {
+                Err(Error::Checkpoint(format!(
+                    "the checkpoints' metadata in {} is gone. Put it back, or start the job over with --fresh",
+                    storage.folder().display()
+                )))
+            }
+            latest => Ok(latest),
+        }
+    }
+}
+
+async fn discard(storage: &Storage) -> Result<()> {
+    let marker = storage.folder().join(HAS_CHECKPOINTS);
+    if marker.exists() {
+        std::fs::remove_file(&marker).or_cannot("remove", marker)?;
+    }
+    storage.clear().await
 }
 
 fn local_worker(graph: Graph, folder: PathBuf) -> (WorkerLink, Worker) {

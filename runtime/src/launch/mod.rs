@@ -4,6 +4,7 @@ mod embedded;
 mod hosted;
 mod marker;
 mod terminal;
+mod work_folder;
 
 pub use embedded::{Embedded, Finished};
 pub use hosted::{HOSTED_VARIABLE, encode_launch, is_hosted};

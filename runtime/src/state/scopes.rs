@@ -19,6 +19,9 @@ pub struct Scopes<V> {
     bytes: usize,
     /// From the table dropped last. The next is likely to be as large, and need not grow again.
     spare: Option<KeyIndex>,
+    /// The last dropped scope that is still on disk. Each range deletion slows the next read, so
+    /// there is one for each write-back.
+    dropped: Option<Timestamp>,
 }
 
 struct Scope<V> {
@@ -64,6 +67,7 @@ impl<V: Values> Scopes<V> {
             used: Vec::new(),
             bytes: 0,
             spare: None,
+            dropped: None,
         })
     }
 
@@ -99,7 +103,8 @@ impl<V: Values> Scopes<V> {
             let mut scope = entry.remove();
             self.bytes -= scope.bytes;
             self.spare = std::mem::take(&mut scope.table.index).recycle();
-            scope.table.clear()?;
+            self.dropped =
+                self.dropped.max(scope.table.has_stored.then_some(scope.table.prefix.scope));
         }
         Ok(())
     }
@@ -119,6 +124,10 @@ impl<V: Values> Cache for Scopes<V> {
     }
 
     fn write_back(&mut self, changes: &mut Changes) -> Result<()> {
+        if let Some(last) = self.dropped.take() {
+            let prefix = |scope| Prefix { table: self.id, scope };
+            self.store.delete_range(prefix(Timestamp::MIN).bytes().to_vec(), prefix(last).end())?;
+        }
         self.tables.values_mut().try_for_each(|scope| scope.table.write_back(changes))
     }
 

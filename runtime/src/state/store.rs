@@ -97,7 +97,18 @@ impl Store {
         let folder = self.0.disk.folder.join(format!("checkpoint-{id}"));
         let (done, linked) = oneshot::channel();
         self.send(Work::Checkpoint(folder.clone(), done))?;
-        Ok(Some(linked.map(|outcome| outcome.map_err(|_| stopped())?.map(|()| folder)).boxed()))
+        let disk = Arc::downgrade(&self.0.disk);
+        let linked = async move {
+            let outcome = linked.await.unwrap_or_else(|_| Err(stopped()));
+            if outcome.is_err()
+                && disk.upgrade().is_none_or(|disk| disk.closing.load(Ordering::Relaxed))
+            {
+                // The slot is stopping, and it is for the slot to say why.
+                std::future::pending::<()>().await;
+            }
+            outcome.map(|()| folder)
+        };
+        Ok(Some(linked.boxed()))
     }
 
     pub(super) fn table_id(name: &str) -> u32 {

@@ -29,7 +29,7 @@ pub struct Table<V> {
     dirty: Vec<Slot>,
     /// The disk has nothing that is not in memory too.
     pub(super) is_resident: bool,
-    has_stored: bool,
+    pub(super) has_stored: bool,
     next_sweep: usize,
 }
 

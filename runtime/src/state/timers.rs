@@ -1,11 +1,11 @@
 //! A queue of times and keys, of which only the front need be in memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
 use super::changes::{Change, Changes, Prefix, parse_key};
-use super::{Cache, Store};
+use super::{Cache, KeyIndex, Store};
 use crate::Result;
 use crate::keys::{Key, Keys};
 use crate::time::Timestamp;
@@ -21,6 +21,10 @@ struct Timer {
 }
 
 impl Timer {
+    fn new(time: Timestamp, key: Key<'_>) -> Self {
+        Self { time, group: key.group, key: SmallVec::from_slice(key.bytes) }
+    }
+
     fn key(&self) -> Key<'_> {
         Key::in_group(self.group, &self.key)
     }
@@ -31,12 +35,28 @@ impl Timer {
     }
 }
 
+/// The timers of one time, in no order.
+#[derive(Default)]
+struct Bucket {
+    keys: KeyIndex,
+    /// How many of them, from the first, the database has.
+    written: usize,
+}
+
+impl Bucket {
+    fn byte_size(&self) -> usize {
+        2 * size_of::<Self>() + self.keys.byte_size()
+    }
+}
+
 /// Timers, at most one for each time and key. They cannot be cancelled: when one is due, the
 /// operator looks at the key's state to see what, if anything, is to be done.
 pub struct Timers {
     store: Store,
     id: u32,
-    /// Set since the last write-back.
+    /// Where timers wait until their time is due, since hashing is far cheaper than ordering.
+    waiting: BTreeMap<Timestamp, Bucket>,
+    /// Due, and set since the last write-back.
     fresh: BTreeSet<Timer>,
     /// The stored timers that come before `unread`.
     stored: BTreeSet<Timer>,
@@ -53,6 +73,7 @@ impl Timers {
         let mut timers = Self {
             store: store.clone(),
             id: Store::table_id(name),
+            waiting: BTreeMap::new(),
             fresh: BTreeSet::new(),
             stored: BTreeSet::new(),
             unread: None,
@@ -65,16 +86,19 @@ impl Timers {
 
     /// Sets a timer.
     pub fn set(&mut self, time: Timestamp, key: Key<'_>) {
-        let timer = Timer { time, group: key.group, key: SmallVec::from_slice(key.bytes) };
-        let bytes = timer.byte_size();
-        if self.fresh.insert(timer) {
-            self.bytes += bytes;
-        }
+        let bucket = self.waiting.entry(time).or_insert_with(|| {
+            self.bytes += Bucket::default().byte_size();
+            Bucket::default()
+        });
+        self.bytes -= bucket.byte_size();
+        bucket.keys.insert(key);
+        self.bytes += bucket.byte_size();
     }
 
     /// The time of the earliest timer.
     pub fn earliest(&mut self) -> Result<Option<Timestamp>> {
-        Ok(self.front()?.map(|timer| timer.time))
+        let ordered = self.front()?.map(|timer| timer.time);
+        Ok(ordered.into_iter().chain(self.waiting.keys().next().copied()).min())
     }
 
     /// Removes up to `limit` timers that are set at or before `now`, and returns their times and
@@ -82,8 +106,12 @@ impl Timers {
     pub fn take_due(&mut self, now: Timestamp, limit: usize) -> Result<(Vec<Timestamp>, Keys)> {
         let (mut times, mut keys) = (Vec::new(), Keys::default());
         while times.len() < limit
-            && let Some(timer) = self.front()?.filter(|timer| timer.time <= now).cloned()
+            && let Some(time) = self.earliest()?.filter(|&time| time <= now)
         {
+            self.put_in_order(time);
+            let Some(timer) = self.front()?.filter(|timer| timer.time == time).cloned() else {
+                continue;
+            };
             times.push(timer.time);
             keys.push(timer.key());
             if self.fresh.first() == Some(&timer) {
@@ -96,6 +124,31 @@ impl Timers {
             }
         }
         Ok((times, keys))
+    }
+
+    /// Moves the timers that wait for `time`, which is the earliest, into the ordered sets.
+    fn put_in_order(&mut self, time: Timestamp) {
+        let Some(entry) = self.waiting.first_entry().filter(|entry| *entry.key() == time) else {
+            return;
+        };
+        let bucket = entry.remove();
+        self.bytes -= bucket.byte_size();
+        let mut timers: Vec<_> =
+            bucket.keys.keys().iter().map(|key| Timer::new(time, key)).collect();
+        let fresh = timers.split_off(bucket.written);
+        timers.retain(|timer| self.is_read(timer));
+        for (set, mut timers) in [(&mut self.stored, timers), (&mut self.fresh, fresh)] {
+            timers.retain(|timer| !set.contains(timer));
+            self.bytes += timers.iter().map(Timer::byte_size).sum::<usize>();
+            timers.sort_unstable();
+            // Building a set in one go is faster than inserting.
+            if set.is_empty() { *set = timers.into_iter().collect() } else { set.extend(timers) }
+        }
+    }
+
+    /// Whether a stored timer belongs in memory, as reading ahead has passed it.
+    fn is_read(&self, timer: &Timer) -> bool {
+        self.unread.as_ref().is_none_or(|unread| self.stored_key(timer) < *unread)
     }
 
     fn front(&mut self) -> Result<Option<&Timer>> {
@@ -145,19 +198,23 @@ impl Cache for Timers {
             let first = self.prefix(Timestamp::MIN).bytes().to_vec();
             self.store.delete_range(first, self.stored_key(&last))?;
         }
+        // Back to wait with any twin, so that no key is written twice.
         for timer in std::mem::take(&mut self.fresh) {
-            changes.push(self.prefix(timer.time), timer.key(), |_| Ok(Change::Put))?;
-            let is_read =
-                self.unread.as_ref().is_none_or(|unread| self.stored_key(&timer) < *unread);
-            let bytes = timer.byte_size();
-            if !(is_read && self.stored.insert(timer)) {
-                self.bytes -= bytes;
+            self.bytes -= timer.byte_size();
+            self.set(timer.time, timer.key());
+        }
+        for (&scope, bucket) in &mut self.waiting {
+            let keys = bucket.keys.keys();
+            for index in std::mem::replace(&mut bucket.written, keys.len())..keys.len() {
+                changes
+                    .push(Prefix { table: self.id, scope }, keys.get(index), |_| Ok(Change::Put))?;
             }
         }
         Ok(())
     }
 
     fn evict(&mut self) {
+        self.waiting.clear();
         self.stored.clear();
         self.bytes = 0;
         self.unread = Some(self.prefix(Timestamp::MIN).bytes().to_vec());

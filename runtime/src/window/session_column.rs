@@ -6,12 +6,32 @@ use super::{Accumulators, Window};
 use crate::Result;
 use crate::encoding::{self, Reader};
 use crate::state::{Slot, Values};
+use crate::time::Timestamp;
 
 #[derive(Clone, Copy)]
 pub(super) struct Session {
     pub window: Window,
     /// Its accumulator's place in the pool.
     pub slot: Slot,
+}
+
+/// How a key's rows make windows.
+#[derive(Clone, Copy)]
+pub(super) struct Rule {
+    /// The gap, or a stagger's length.
+    pub length: i64,
+    pub grows: bool,
+}
+
+impl Rule {
+    pub fn grace(self) -> i64 {
+        if self.grows { super::SESSION_GRACE } else { 0 }
+    }
+
+    /// The watermark at which a window closes.
+    pub fn closing(self, window: Window) -> Timestamp {
+        window.end - 1 + self.grace()
+    }
 }
 
 /// A list of sessions in each slot, in the order of their ends.
@@ -25,6 +45,47 @@ pub(super) struct SessionColumn<A> {
 impl<A: Accumulators> SessionColumn<A> {
     pub fn new(pool: A) -> Self {
         Self { lists: Vec::new(), pool, pool_len: 0, free: Vec::new() }
+    }
+
+    /// Finds or makes the session for `window` among those that `watermark` leaves open. Returns
+    /// its accumulator, and whether it is new and the first of its key to close.
+    #[inline]
+    pub fn place(
+        &mut self,
+        slot: Slot,
+        mut window: Window,
+        rule: Rule,
+        watermark: Timestamp,
+        before_merging: impl FnOnce(&mut A) -> Result<()>,
+    ) -> Result<(Slot, bool)> {
+        let list = &mut self.lists[slot as usize];
+        let is_past = |s: &Session| {
+            rule.closing(s.window) <= watermark
+                || s.window.end + i64::from(rule.grows) <= window.start
+        };
+        let first = list.partition_point(is_past);
+        let joined = match rule.grows {
+            true => list[first..].iter().take_while(|s| s.window.start <= window.end).count(),
+            false => usize::from(list.get(first).is_some_and(|s| s.window.start <= window.start)),
+        };
+        if joined == 0 {
+            let session = Session { window, slot: self.allocate() };
+            self.lists[slot as usize].insert(first, session);
+            return Ok((session.slot, first == 0));
+        }
+        let accumulator = list[first].slot;
+        if rule.grows {
+            window.start = window.start.min(list[first].window.start);
+            window.end = window.end.max(list[first + joined - 1].window.end);
+            list[first].window = window;
+        }
+        if joined > 1 {
+            let absorbed: Vec<_> = list.drain(first + 1..first + joined).map(|s| s.slot).collect();
+            before_merging(&mut self.pool)?;
+            let (into, absorbed) = (vec![accumulator; absorbed.len()], self.release(&absorbed));
+            self.pool.merge(&into, &absorbed, &Vec::from_iter(0..into.len() as Slot))?;
+        }
+        Ok((accumulator, false))
     }
 
     /// A vacant accumulator.

@@ -176,13 +176,14 @@ impl Worker {
         let (graph, attempt, restored) =
             (self.graph.clone(), attempt.clone(), prepare.restored.clone());
         let parallelism = prepare.slots.iter().sum::<u32>() as usize;
+        let is_restart = prepare.is_restart;
         let once = move || {
             restored
                 .iter()
                 .try_for_each(|checkpoint| restore::check_layouts(&graph, checkpoint))?;
-            let splits = restore::list_splits(&graph, restored.as_ref(), parallelism)?;
+            // First, since what the checkpoint covers is due whatever has become of the input.
             restore::recover_sinks(&graph, &attempt, restored.as_ref())?;
-            Ok(splits)
+            restore::list_splits(&graph, restored.as_ref(), parallelism, is_restart)
         };
         tokio::task::spawn_blocking(once).await?
     }

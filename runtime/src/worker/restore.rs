@@ -50,6 +50,7 @@ pub(super) fn list_splits(
     graph: &Graph,
     restored: Option<&Checkpoint>,
     parallelism: usize,
+    is_restart: bool,
 ) -> Result<Vec<SourceSplits>> {
     let mut lists = Vec::new();
     for (name, source) in graph.sources() {
@@ -57,20 +58,32 @@ pub(super) fn list_splits(
         splits.sort_by(|a, b| a.name.cmp(&b.name));
         let known: Vec<_> = splits.iter().map(|split| split.name.as_str()).collect();
         let mut new = source.splits(parallelism, &known).map_err(|e| e.in_operator(name))?;
+        let listed: HashSet<_> = new.iter().cloned().collect();
         let mut seen: HashSet<_> = known.iter().map(|&name| name.to_owned()).collect();
         new.retain(|name| seen.insert(name.clone()));
-        if let Some(checkpoint) = restored.filter(|checkpoint| checkpoint.is_final) {
-            check_unchanged(
-                source.as_ref(),
-                &splits,
-                &new,
-                checkpoint.fingerprint == graph.fingerprint(),
-            )?;
-        } else if restored.is_some() && splits.iter().all(|split| split.finished) {
+        match restored.filter(|_| !is_restart) {
+            Some(checkpoint) if checkpoint.is_final => {
+                let is_same_job = checkpoint.fingerprint == graph.fingerprint();
+                check_unchanged(source.as_ref(), &splits, &new, is_same_job)?;
+            }
+            // The other splits are verified by their readers.
+            Some(_) if source.can_replay() => {
+                let read =
+                    splits.iter().filter(|split| split.finished && listed.contains(&split.name));
+                for SplitState { name, position, .. } in read {
+                    position.iter().try_for_each(|position| source.verify(name, position))?;
+                }
+            }
+            _ => {}
+        }
+        if restored.is_some() && splits.iter().all(|split| split.finished) {
             // Operators downstream have acted on this source's end, and cannot take it back.
             new.drain(..)
                 .for_each(|split| tracing::warn!("{split} is not read: `{name}` had ended"));
         }
+        splits.retain(|split| {
+            split.finished || !source.is_withdrawn(&split.name, split.position.as_deref())
+        });
         splits.extend(new.into_iter().map(|name| SplitState {
             name,
             watermark: NO_WATERMARK,

@@ -235,3 +235,18 @@ fn a_backfill_over_more_splits_than_are_open_at_once_drops_nothing() {
     let (counts, late_rows) = run((0..200).map(split).collect(), &stages, counted).unwrap();
     assert_eq!((counts.concat(), late_rows), (vec![3; 200], 0));
 }
+
+#[test]
+fn sessions_with_rows_behind_their_watermark_do_not_depend_on_the_pace_of_splits() {
+    for (_, mut splits, stages) in cases(16) {
+        let sessions = |rows| windowed(rows, Sessions::with_gap(millis(6))).aggregate("s", Numbers);
+        let (staged, late_rows) = run(splits.clone(), &stages, sessions).unwrap();
+        splits.reverse();
+        let whole = splits.iter().map(|batches| vec![batches.concat()]).collect();
+        let (straight, same_late_rows) = run(whole, &[Stage::new(1)], sessions).unwrap();
+        assert_eq!(
+            (sorted(staged.concat()), late_rows),
+            (sorted(straight.concat()), same_late_rows)
+        );
+    }
+}
