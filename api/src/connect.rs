@@ -26,6 +26,7 @@ impl<T: Data> Stream<T> {
         let mut both = self.then(outlet);
         both.has_time &= other.has_time;
         both.is_bounded &= other.is_bounded;
+        both.is_placed |= other.is_placed;
         both
     }
 

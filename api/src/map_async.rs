@@ -23,8 +23,9 @@ impl<T: Data> Stream<T> {
     /// not block. Each subtask has up to `concurrency` calls under way. Results keep the order and
     /// the event time of their rows, so assign that time first.
     ///
-    /// A call that fails or takes longer than `timeout` ends the job, which keeps its checkpoint.
-    /// After a restart, calls that were made since that checkpoint are made again.
+    /// A call that fails ends the job, which keeps its checkpoint. So does one that takes longer than
+    /// `timeout`, but a cluster then restarts the job. After a restart, calls that were made since
+    /// that checkpoint are made again.
     ///
     /// ```
     /// # use millrace::prelude::*;

@@ -20,6 +20,12 @@ pub trait Source: Send + Sync + 'static {
         Ok(())
     }
 
+    /// The job restarts by itself before a checkpoint had any position of the source, which may
+    /// have given rows all the same.
+    fn check_retry(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a known split was taken away before any of it was read, and can be forgotten.
     fn is_withdrawn(&self, _split: &str, _position: Option<&[u8]>) -> bool {
         false

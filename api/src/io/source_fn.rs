@@ -186,6 +186,26 @@ impl<T: Data> Source for Function<T> {
         Ok(())
     }
 
+    fn check_retry(&self) -> EngineResult<()> {
+        match self.source.restart {
+            Restart::Refused => {
+                return Err(EngineError::Checkpoint(
+                    "the job was interrupted, and the source cannot replay what it had given. To \
+                     survive restarts, call `repeatable` or `live` on it, or implement `Source`"
+                        .into(),
+                ));
+            }
+            Restart::GoesOn => {
+                tracing::warn!(
+                    "`{}` cannot replay: what it gave before this restart is lost",
+                    self.name
+                );
+            }
+            Restart::Skips(_) => {}
+        }
+        Ok(())
+    }
+
     fn can_replay(&self) -> bool {
         matches!(self.source.restart, Restart::Skips(_))
     }

@@ -38,9 +38,15 @@ impl<K: 'static, T: Data, U: Data> Process<K, T, U> {
         update: impl Fn(&mut S, R) -> Result<()> + Send + Sync + 'static,
     ) -> BroadcastState<S> {
         rows.job.shape_of::<R>();
+        if self.stream.is_bounded && !rows.is_bounded {
+            rows.job.refuse(format!(
+                "the rows of `{}` end but its broadcast stream does not, so its last timers and \
+                 windows would never fire. Broadcast a stream that ends",
+                self.name
+            ));
+        }
         self.layout.push(format!("broadcast {}", rows.job.shape_of::<S>()));
         self.inputs.push(rows.outlet.broadcast(RecordsCodec::<R>::default()).untimed());
-        self.stream.is_bounded &= rows.is_bounded;
         let update = Arc::new(update);
         self.definition.replicas.push(Box::new(move |stored| {
             let value = stored.map_or(Ok(S::default()), |bytes| encoding::decode(bytes))?;

@@ -123,6 +123,12 @@ impl<K: 'static, T: Data, U: Data> Process<K, T, U> {
         self
     }
 
+    /// Allows timers in event time even if, on an endless stream without time, they never fire.
+    pub(crate) fn with_event_timers(mut self) -> Self {
+        self.definition.has_event_time = true;
+        self
+    }
+
     /// Declares a side output; read it with [`Stream::side_output`] on the result.
     pub fn side_output<S: Data>(&mut self, side: &SideOutput<S>) -> SideEmitter<S> {
         self.side_outputs.push(side.identity.clone());

@@ -24,7 +24,7 @@ type OnTimer<K, U> = dyn Fn(&mut Context<'_, K, U>, Timer) -> Result<()> + Send 
 /// What was declared, apart from the function for rows.
 pub(super) struct Definition<K, U> {
     pub id: u64,
-    has_event_time: bool,
+    pub has_event_time: bool,
     pub delay: i64,
     pub states: Vec<(String, OpenState)>,
     pub replicas: Vec<OpenReplica>,

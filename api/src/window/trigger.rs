@@ -104,7 +104,8 @@ impl<T> Trigger<T> for Firing {
     fn on_row(&self, waiting: &mut u64, _: &T, context: &mut TriggerContext<'_>) -> Verdict {
         *waiting += 1;
         let is_closed = context.closes_at <= context.watermark;
-        if !is_closed {
+        // One timer is enough: that for a session's earlier end sets the next.
+        if !is_closed && !context.timers.iter().any(|timer| matches!(timer, Timer::EventTime(_))) {
             context.set_timer(Timer::EventTime(context.closes_at));
         }
         if let Some(delay) = self.delay.filter(|_| *waiting == 1) {
@@ -119,8 +120,10 @@ impl<T> Trigger<T> for Firing {
         timer: Timer,
         context: &mut TriggerContext<'_>,
     ) -> Verdict {
-        // A session that has grown still has the timer for its earlier end.
         let is_stale = matches!(timer, Timer::EventTime(time) if time < context.closes_at);
+        if is_stale {
+            context.set_timer(Timer::EventTime(context.closes_at));
+        }
         self.fire_if(!is_stale, waiting)
     }
 

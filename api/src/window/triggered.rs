@@ -77,7 +77,7 @@ impl<K: Stored, T: Stored, G: Trigger<T>> TriggeredWindows<K, T, G> {
         let Some((cut, calendar)) = windows.prepare(name) else {
             return windows.keyed.stream.then(windows.keyed.stream.outlet);
         };
-        let mut process = windows.keyed.process(name);
+        let mut process = windows.keyed.process(name).with_event_timers();
         let layout =
             format!("{} in {cut} in {} kept for {lateness} ms", fold.kind(), calendar.name());
         let state = process.value::<Vec<Pane<F::Accumulator, G::State>>>(&*layout);
@@ -169,7 +169,8 @@ impl<F, G> Rules<F, G> {
                 timers: Vec::new(),
             };
             let is_part = |other: &mut PaneOf<T, F, G>| match self.cut {
-                Cut::Aligned(_) => other.end == end,
+                // When clocks go forward, two windows can end at one instant.
+                Cut::Aligned(_) => (other.start, other.end) == (start, end),
                 _ => other.start <= end && start <= other.end && self.expiry(other.end) > watermark,
             };
             let from = panes.partition_point(|other| other.end < start);

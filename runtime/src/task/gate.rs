@@ -32,6 +32,8 @@ pub(super) struct Gate<D> {
     channels: Vec<Channel>,
     watermark: Timestamp,
     is_idle: bool,
+    /// Since idleness was last passed on.
+    has_passed_rows: bool,
     /// Arrived behind a barrier. They keep their credit, which is what stops their senders.
     held: VecDeque<(usize, D)>,
     released: VecDeque<(usize, D)>,
@@ -51,6 +53,7 @@ impl<D> Gate<D> {
             channels: ports.into_iter().map(channel).collect(),
             watermark: NO_WATERMARK,
             is_idle: false,
+            has_passed_rows: false,
             held: VecDeque::new(),
             released: VecDeque::new(),
         }
@@ -89,6 +92,7 @@ impl<D> Gate<D> {
         let channel = &mut self.channels[channel];
         if channel.is_timed {
             channel.status = Status::Active;
+            self.has_passed_rows = true;
         }
         channel.port
     }
@@ -144,7 +148,8 @@ impl<D> Gate<D> {
             self.watermark = self.watermark.max(watermark);
             markers.push(Marker::Watermark(self.watermark));
         }
-        if self.is_idle && !(was_idle && markers.is_empty()) {
+        if self.is_idle && (!was_idle || !markers.is_empty() || self.has_passed_rows) {
+            self.has_passed_rows = false;
             markers.push(Marker::Idle);
         }
         markers
@@ -178,6 +183,14 @@ mod tests {
         assert_eq!(gate.on_marker(1, Watermark(99)), []);
         assert_eq!(gate.on_marker(0, End), [PortEnded(0), Pass(Idle)]);
         assert_eq!(gate.on_marker(1, End), [PortEnded(1), Pass(End)]);
+    }
+
+    #[test]
+    fn idleness_is_passed_on_again_after_rows() {
+        let mut gate = Gate::<()>::new([0]);
+        assert_eq!([gate.on_marker(0, Idle), gate.on_marker(0, Idle)], [vec![Pass(Idle)], vec![]]);
+        gate.on_rows(0);
+        assert_eq!(gate.on_marker(0, Idle), [Pass(Idle)]);
     }
 
     #[test]

@@ -179,6 +179,10 @@ impl Inner {
                 if operator.wake_at().is_some_and(|at| at <= now) =>
             {
                 operator.wake(now, out).await?;
+                // Rows end idleness for their consumers, which would then wait for a watermark.
+                if self.is_idle {
+                    out.signal(Signal::Marker(Marker::Idle)).await?;
+                }
             }
             (Body::Operator(operator), Signal::Marker(Marker::End)) => {
                 operator.flush(out).await?;

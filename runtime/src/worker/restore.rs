@@ -61,6 +61,9 @@ pub(super) fn list_splits(
         let listed: HashSet<_> = new.iter().cloned().collect();
         let mut seen: HashSet<_> = known.iter().map(|&name| name.to_owned()).collect();
         new.retain(|name| seen.insert(name.clone()));
+        if is_restart && splits.iter().all(|split| split.position.is_none()) {
+            source.check_retry().map_err(|error| error.in_operator(name))?;
+        }
         match restored.filter(|_| !is_restart) {
             Some(checkpoint) if checkpoint.is_final => {
                 let is_same_job = checkpoint.fingerprint == graph.fingerprint();

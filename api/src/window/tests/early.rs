@@ -154,3 +154,25 @@ fn count_windows_match_a_model() {
         assert_eq!(sorted(results.concat()), sorted(expected));
     }
 }
+
+#[test]
+fn a_trigger_works_on_an_endless_stream_without_time() {
+    let mut job = TestJob::new(|mut rows: Stream<u32>| {
+        rows.is_bounded = false;
+        rows.window_all(WholeInput)
+            .trigger(Firing::every_rows(2))
+            .aggregate("n", Count)
+            .map(|n| n.value)
+    });
+    assert_eq!(job.feed([7; 5]).output().unwrap(), [2, 4]);
+}
+
+#[test]
+fn windows_that_end_together_when_clocks_go_forward_stay_apart() {
+    let mut job = TestJob::with_event_time(|rows: Stream<u8>| {
+        let windows = Hopping::new(hours(1), minutes(30)).in_zone("Europe/Berlin");
+        rows.window_all(windows).allowed_lateness(secs(1)).aggregate("n", Count).map(|n| n.value)
+    });
+    job.feed_at(1_774_745_100_000, 0); // 01:45 on 2026-03-29
+    assert_eq!(job.finish().unwrap(), [1, 1]);
+}
