@@ -1,5 +1,6 @@
 //! Functions that only the planner writes.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -15,6 +16,14 @@ use crate::ops::common::per_milli;
 /// Kinesis's `STEP`: `time` rounded down to `offset` plus a multiple of `size` milliseconds.
 pub(crate) fn step(time: Expr, size: i64, offset: i64) -> Expr {
     Internal::call(Kind::Step { size, offset }, vec![time])
+}
+
+/// The time, size and offset of `expr`, if it is a [`step`].
+pub(crate) fn step_parts(expr: &Expr) -> Option<(&Expr, i64, i64)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let function: &Internal = (call.func.inner().as_ref() as &dyn Any).downcast_ref()?;
+    let Kind::Step { size, offset } = function.kind else { return None };
+    Some((call.args.first()?, size, offset))
 }
 
 /// The value of a subquery, given its row count and its last value.

@@ -137,6 +137,12 @@ fn unix_timestamp(call: Call) -> Outcome<Binding> {
 
 /// `text[, pattern]`; text that does not fit gives null.
 fn parse(call: Call, result: DataType) -> Outcome<Binding> {
+    // Read as text, an epoch number would give null. Spark means seconds by it, Kinesis milliseconds.
+    if matches!(&call.types[..], [only] if only.is_numeric()) {
+        return Err("it reads text; use TO_TIMESTAMP_LTZ(number, 0) for seconds since 1970, \
+                    or TO_TIMESTAMP_LTZ(number, 3) for milliseconds"
+            .into());
+    }
     let (zone, call) = (call.zone, call.or_default(1, ""));
     let params = call.accept(&[Text::param, Text::param])?;
     call.kernel(params, result.clone(), move |args| {

@@ -16,6 +16,7 @@ use sqlparser::ast::{
 };
 use sqlparser::tokenizer::Span;
 
+use super::foreign;
 use super::group_window::GroupWindow;
 use super::scope::WATERMARK;
 use super::subquery::outer_references;
@@ -184,11 +185,9 @@ impl Binder<'_> {
         if function.over.is_some() && is_among(library.scalar_names()) {
             return Some(Error::at(name.span, format!("{name} cannot take OVER")));
         }
-        if name.value.eq_ignore_ascii_case("explode") {
-            return Some(Error::at(name.span, "explode is supported only after LATERAL VIEW"));
-        }
         let is_known = known.contains(&name.value.to_uppercase());
-        (!is_known).then(|| unknown("function", name, known.iter().map(String::as_str)))
+        let slip = || unknown("function", name, known.iter().map(String::as_str));
+        (!is_known).then(|| foreign::refusal(name).unwrap_or_else(slip))
     }
 
     /// The value that `path` starts with, and how many of its parts name that value.

@@ -1,6 +1,7 @@
 //! Windows written in `GROUP BY`: Flink's group windows, Spark's and Kinesis's.
 
 use arrow::datatypes::DataType;
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion_functions::core::expr_fn::named_struct;
@@ -8,12 +9,14 @@ use sqlparser::ast::{self, Function, Select, Spanned};
 use sqlparser::tokenizer::Token;
 
 use super::expression::{Context, arguments, function_name, path_of, positional};
+use super::grouping::replace;
 use super::scope::{Named, ROWTIME, Visibility};
+use super::select::Output;
 use super::{Binder, written_name};
 use crate::error::{Error, Locate, Position, Result};
 use crate::expr::{Interval, cast, floor_to, interval_millis, interval_value};
 use crate::plan::extension::{Step, Streaming};
-use crate::plan::functions::step;
+use crate::plan::functions::{step, step_parts};
 use crate::plan::windows::{BOUND_TYPE, WindowShape};
 use crate::syntax::{SELECT_STREAM, STAGGER, STEP};
 use crate::types::type_name;
@@ -32,7 +35,7 @@ pub(super) struct GroupWindow {
     /// Names that the window adds for the select list.
     pub names: Vec<Named>,
     /// Expressions of the select list that mean one of the window's columns.
-    pub meanings: Vec<(Expr, Expr)>,
+    meanings: Vec<(Expr, Expr)>,
     position: Option<Position>,
 }
 
@@ -42,6 +45,36 @@ impl GroupWindow {
         let step = Step::Windows { shape: self.shape, per_group: true };
         let node = Streaming::extending(step, vec![input], vec![clock], &self.columns)?;
         Ok(Streaming { position: self.position, ..node }.into_plan())
+    }
+
+    /// What the parts of `outputs` that speak of the window mean, in terms of its columns.
+    pub fn meanings(&self, outputs: &[Output], schema: &DFSchema) -> Result<Vec<(Expr, Expr)>> {
+        let mut meanings = self.meanings.clone();
+        let (Some(size), WindowShape::Tumble { offset, .. }) = (self.rounding, self.shape) else {
+            return Ok(meanings);
+        };
+        // `ROWTIME` alone is the window's end, which may lie in the next hour or day. Rounded to
+        // a period that holds the whole window, it must give the period of the window's rows.
+        let clocks = [self.clock.clone(), local_time(self.clock.clone(), schema)?];
+        let last_instant = [(self.clock.clone(), self.time.clone())];
+        let mut periods = Vec::new();
+        for output in outputs {
+            output.value.apply(|part| {
+                let floored = floor_to(part).map(|(time, length)| (time, length, 0));
+                if let Some((time, length, origin)) = floored.or_else(|| step_parts(part))
+                    && clocks.contains(time)
+                    && length % size == 0
+                    && origin % size == offset
+                {
+                    periods.push(part.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        for period in periods {
+            meanings.push((period.clone(), replace(period, &last_instant)?));
+        }
+        Ok(meanings)
     }
 }
 
@@ -270,7 +303,7 @@ impl Binder<'_> {
             return Err(Error::at(function.span(), "expected STEP(time BY interval)"));
         };
         let (time, size) = (self.expr(time, context)?, self.length(size, context)?);
-        timestamp_type(&time, context.schema).at_node(function)?;
+        let time_type = timestamp_type(&time, context.schema).at_node(function)?;
         WindowShape::Tumble { size, offset: 0 }.checked().at_node(function)?;
         let offset = match origin.first() {
             None => 0,
@@ -281,9 +314,17 @@ impl Binder<'_> {
                 _ => return Err(Error::at(origin.span(), "expected a TIMESTAMP literal")),
             },
         };
-        let rounded = step(time.clone(), size, offset);
+        // Steps follow the local clock, as windows and `FLOOR` do.
+        let rounded = step(local_time(time.clone(), context.schema)?, size, offset);
+        let rounded = cast(rounded, &time_type, context.schema)?;
         Ok(Stepped { rounded, time, shape: WindowShape::Tumble { size, offset } })
     }
+}
+
+/// The timestamp `time` without its zone.
+fn local_time(time: Expr, schema: &DFSchema) -> Result<Expr> {
+    let DataType::Timestamp(unit, Some(_)) = time.get_type(schema)? else { return Ok(time) };
+    Ok(cast(time, &DataType::Timestamp(unit, None), schema)?)
 }
 
 fn timestamp_type(time: &Expr, schema: &DFSchema) -> Result<DataType> {

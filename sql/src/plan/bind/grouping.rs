@@ -125,6 +125,7 @@ impl Binder<'_> {
                 distinct_operands.push(operand);
             }
         }
+        let schema = input.schema().clone();
         let computed = grouping.keys.iter().chain(&distinct_operands);
         let mut plan = self
             .project(input, computed.map(|it| Named::shown(UNNAMED, it.clone())).collect())?
@@ -149,7 +150,7 @@ impl Binder<'_> {
         if let Some(window) = &grouping.window {
             plan = window.assign(plan, replace(window.clock.clone(), &operands)?)?;
             keys.extend(window.columns.columns().into_iter().map(Expr::Column));
-            results.extend(window.meanings.iter().cloned());
+            results.extend(window.meanings(outputs, &schema)?);
         }
         let on_columns = calls.iter().map(|call| {
             Ok(call

@@ -7,6 +7,7 @@
 
 mod correlation;
 mod expression;
+mod foreign;
 mod from;
 mod group_window;
 mod grouping;

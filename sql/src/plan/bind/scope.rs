@@ -107,7 +107,13 @@ impl Scope {
                 }
                 columns => unknown("column", name, columns.iter().map(|it| it.name.as_str())),
             },
-            [name] => unknown("column", name, names),
+            [name] => {
+                let mut error = unknown("column", name, names);
+                if name.quote_style == Some('"') {
+                    error.message += " (double quotes make a name; text goes in single quotes)";
+                }
+                error
+            }
             [] => Error::bug("an empty name"),
         }
     }

@@ -162,6 +162,31 @@ fn kinesis_windows_name_their_bounds() {
 }
 
 #[test]
+fn a_rounded_rowtime_is_the_period_of_the_windows_rows() {
+    for zone in ["UTC", "Asia/Kolkata"] {
+        for time in ["ts", "CAST(ts AS TIMESTAMP_LTZ(3))"] {
+            let script = format!(
+                "SET 'table.local-time-zone' = '{zone}';
+                CREATE TABLE t (ts TIMESTAMP(3), et AS {time}, WATERMARK FOR et AS et - INTERVAL '1' MINUTE)
+                WITH ('connector' = 'filesystem', 'path' = '$DIR/clicks.json', 'format' = 'json');
+                SELECT STREAM MINUTE(FLOOR(ROWTIME TO MINUTE)), MINUTE(STEP(ROWTIME BY INTERVAL '1' MINUTE)), COUNT(*)
+                FROM t GROUP BY STEP(ROWTIME BY INTERVAL '30' SECOND)"
+            );
+            assert_rows(&script, "0 0 1 | 0 0 4");
+        }
+    }
+}
+
+#[test]
+fn steps_follow_the_local_clock() {
+    assert_rows(
+        "SET 'table.local-time-zone' = 'Asia/Kolkata';
+        SELECT DISTINCT CAST(STEP(CAST(ts AS TIMESTAMP_LTZ(3)) BY INTERVAL '1' DAY) AS TIMESTAMP(3)) FROM clicks",
+        "00:00",
+    );
+}
+
+#[test]
 fn the_output_mode_decides_what_leaves() {
     let changes = |mode: &str, query: &str| {
         let mut fixture = Fixture::new();

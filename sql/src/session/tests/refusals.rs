@@ -30,6 +30,19 @@ fn a_slip_gets_its_place_and_the_nearest_name() {
 }
 
 #[test]
+fn another_systems_spelling_gets_the_one_to_use() {
+    assert_refused("SELECT explode(tags) FROM clicks", "EXPLODE is not supported; use CROSS JOIN");
+    assert_refused("SELECT date_trunc('hour', ts) FROM clicks", "use FLOOR(time TO unit)");
+    assert_refused(r#"SELECT n FROM clicks WHERE usr = "a""#, "text goes in single quotes");
+}
+
+#[test]
+fn an_epoch_number_is_not_read_as_text() {
+    assert_refused("SELECT TO_TIMESTAMP(n) FROM clicks", "use TO_TIMESTAMP_LTZ(number, 0)");
+    assert_rows("SELECT TO_DATE(20260301, 'yyyyMMdd')", "2026-03-01");
+}
+
+#[test]
 fn an_error_shows_its_line() {
     let script = "SELECT\n\tnope FROM l";
     let error = Fixture::new().execute(script).unwrap_err();
