@@ -6,6 +6,7 @@ mod gate;
 mod input_task;
 mod output;
 mod pace;
+mod readers;
 mod sink_operator;
 mod slot;
 mod source_task;
@@ -19,6 +20,7 @@ pub use alarm::Alarm;
 use futures::future::BoxFuture;
 use millrace_proto::SubtaskState;
 pub use output::Output;
+pub(crate) use readers::Readers;
 pub(crate) use slot::SlotPlan;
 use tokio::sync::{Notify, mpsc};
 

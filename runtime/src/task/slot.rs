@@ -41,6 +41,7 @@ pub(crate) struct SlotPlan {
     pub folder: PathBuf,
     pub budget: Arc<Budget>,
     pub buffer_budget: usize,
+    pub readers: Arc<super::Readers>,
     pub restored: Arc<Checkpoint>,
     pub inherited: HashMap<usize, Vec<Inherited>>,
     /// This subtask's splits, and how many subtasks have any left to read.
@@ -116,6 +117,7 @@ impl SlotPlan {
             clock,
             has_time: unclaimed.is_none(),
             backlogs: backlogs.clone(),
+            readers: self.readers.clone(),
             output,
             inbox,
             interrupt: around.interrupt.clone(),

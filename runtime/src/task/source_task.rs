@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::output::wake_signal;
 use super::pace::Pace;
+use super::readers::Readers;
 use super::splits::Splits;
 use super::stage::{Identity, guarded};
 use super::{Output, Report, Signal, mail_until};
@@ -34,6 +35,7 @@ pub(super) struct SourceTask {
     /// Whether an operator in the chain assigns event time.
     pub has_time: bool,
     pub backlogs: Backlogs,
+    pub readers: Arc<Readers>,
     pub output: Output,
     pub inbox: UnboundedReceiver<Mail>,
     pub interrupt: Arc<Notify>,
@@ -64,6 +66,10 @@ impl SourceTask {
         let (now, throttle) = (time::now(), self.pace.wait(Instant::now()));
         let resume_at = match self.splits.next_ready(now) {
             Some((watermark, split)) if throttle.is_zero() => {
+                let rows = self.identity.metrics.rows_read.get();
+                if self.readers.is_ahead(self.identity.owner, rows, watermark) {
+                    return self.wait_until(Some(now + 1)).await;
+                }
                 self.give_way(watermark).await;
                 return self.read(split, watermark, now).await;
             }
@@ -71,7 +77,12 @@ impl SourceTask {
             None => self.splits.rest_until(),
         };
         self.backlogs.borrow_mut().remove(&self.identity.owner.0);
+        self.readers.rest(self.identity.owner);
         self.output.signal(Signal::Flush).await?;
+        self.wait_until(resume_at).await
+    }
+
+    async fn wait_until(&mut self, resume_at: Option<Timestamp>) -> Result<()> {
         let deadline = resume_at.into_iter().chain(self.output.wake_at()).min();
         match mail_until(&mut self.inbox, deadline, &self.interrupt).await? {
             Some(mail) => self.handle(mail).await,

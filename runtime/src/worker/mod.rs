@@ -112,7 +112,7 @@ impl Worker {
         let channels =
             wiring.connect(&start.exchange_urls, &token, &attempt, &budget, connections)?;
         let (reporter, reports) = mpsc::unbounded_channel();
-        let mut metrics = Vec::new();
+        let (mut metrics, readers) = (Vec::new(), Arc::default());
         for ((subtask, channels), inherited) in wiring.subtasks.clone().zip(channels).zip(inherited)
         {
             let plan = SlotPlan {
@@ -123,6 +123,7 @@ impl Worker {
                 local_subtasks: wiring.subtasks.clone(),
                 folder: self.slot_folder(subtask),
                 budget: budget.clone(),
+                readers: Arc::clone(&readers),
                 buffer_budget: budget.buffers() / wiring.subtasks.len(),
                 restored: restored.clone(),
                 inherited,
