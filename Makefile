@@ -22,10 +22,10 @@ lint: setup $(VENV)/installed
 # Takes about an hour, nearly all of it Flink's. Needs a JDK 17.
 bench: build $(VENV)/installed
 	benchmarks/race_compiled.py
-	benchmarks/growth.py
 	benchmarks/race_operators.py
 	benchmarks/spill.py
 	benchmarks/race_sql.py --millrace target/release/millrace
+	benchmarks/growth.py
 
 setup:
 	@scripts/setup.sh

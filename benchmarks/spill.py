@@ -37,7 +37,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=Path("target/release"), help="the executables")
     parser.add_argument("--keys", type=int, default=32_000_000)
-    parser.add_argument("--budget-mb", type=int, default=256)
+    parser.add_argument("--budget-mb", type=int, default=240)
     args = parser.parse_args()
     budgets = [16_384, args.budget_mb]
     runs = [run(args.bin / "click-windows", args.keys, budget) for budget in budgets]
