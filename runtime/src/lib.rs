@@ -21,6 +21,7 @@ pub mod exchange;
 pub mod graph;
 pub mod keys;
 pub mod launch;
+pub mod location;
 mod metrics;
 pub mod operator;
 pub mod progress;
