@@ -157,7 +157,7 @@ impl Sides {
                 own.bags.values.add(slot, &[time(row)], &item)?;
             }
         }
-        self.late_rows.add(late.len() as u64);
+        self.late_rows.add(late.len() as u64, || encoding::show(&rows.values[late[0] as usize]));
         Ok(rows.select(&late))
     }
 }

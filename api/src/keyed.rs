@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use millrace_runtime::async_trait;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::graph::Edge;
 use millrace_runtime::keys::Keys;
 use millrace_runtime::operator::{Operator, Output};
 use millrace_runtime::state::{Cache, Cells, Table};
+use millrace_runtime::{async_trait, encoding};
 
 use crate::error::EngineResult;
 use crate::records::{Records, RecordsCodec};
@@ -71,7 +71,9 @@ impl<K: Stored, T: Stored> KeyedStream<K, T> {
             let rows = batch.downcast()?;
             Ok(Batch::new(Keyed { keys: keys_of(&rows)?, rows }))
         });
-        keyed.outlet.by_key(RecordsCodec::<T>::default())
+        keyed.outlet.by_key(RecordsCodec::<T>::default()).showing_keys(
+            |keyed: &Keyed<Records<T>>, row| encoding::show_encoded::<K>(keyed.keys.get(row).bytes),
+        )
     }
 }
 

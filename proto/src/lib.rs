@@ -20,3 +20,10 @@ impl JobStatus {
         Some(self.ended_at.unwrap_or(now).saturating_sub(self.started_at?))
     }
 }
+
+impl CheckpointPhases {
+    /// From the trigger until the acknowledgement, or until now.
+    pub fn total_ms(&self) -> u64 {
+        self.travel_ms + self.alignment_ms + self.snapshot_ms + self.upload_ms
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::any::{Any, type_name};
 
+use crate::keys::Keys;
 use crate::{Error, Result};
 
 /// The number of rows at which an operator should cut its output into another batch.
@@ -19,6 +20,11 @@ pub trait Rows: Any + Send {
     fn duplicate(&self) -> Option<Batch> {
         None
     }
+
+    /// Each row's key, if the rows were repartitioned by one.
+    fn keys(&self) -> Option<&Keys> {
+        None
+    }
 }
 
 /// [`Rows`] of any type.
@@ -28,6 +34,11 @@ impl Batch {
     /// Erases the rows' type.
     pub fn new(rows: impl Rows) -> Self {
         Self(Box::new(rows))
+    }
+
+    /// The rows, if they are of this type.
+    pub fn downcast_ref<R: Rows>(&self) -> Option<&R> {
+        (&*self.0 as &dyn Any).downcast_ref()
     }
 
     /// Takes the rows back out.

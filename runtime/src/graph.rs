@@ -4,9 +4,12 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use millrace_proto::{NodeKind, Route};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::exchange::{AddressedShuffle, Broadcast, Codec, KeyedShuffle, Shuffle};
+use crate::batch::{Batch, Rows};
+use crate::exchange::{AddressedShuffle, Broadcast, Codec, Keyed, KeyedShuffle, Shuffle};
+use crate::metrics::ShowKey;
 use crate::operator::{Context, Operator};
 use crate::query::ParseKey;
 use crate::settings::Settings;
@@ -32,28 +35,28 @@ impl Outlet {
 
     /// An edge on which rows stay in their subtask.
     pub fn forward(self) -> Edge {
-        Edge { from: self, shuffle: None, is_timed: true }
+        Edge { from: self, shuffle: None, route: Route::Forward, show_key: None, is_timed: true }
     }
 
-    /// An edge that takes [`Keyed`](crate::exchange::Keyed) rows to the owners of their keys.
+    /// An edge that takes [`Keyed`] rows to the owners of their keys.
     pub fn by_key(self, codec: impl Codec) -> Edge {
-        self.shuffled(KeyedShuffle(codec))
+        self.shuffled(Route::Hash, KeyedShuffle(codec))
     }
 
     /// An edge that takes [`Addressed`](crate::exchange::Addressed) rows to their subtasks, where
     /// they arrive without their addresses.
     pub fn by_address(self, codec: impl Codec) -> Edge {
-        self.shuffled(AddressedShuffle(codec))
+        self.shuffled(Route::Custom, AddressedShuffle(codec))
     }
 
     /// An edge that takes every row to every subtask. The rows must have a
     /// [`duplicate`](crate::batch::Rows::duplicate).
     pub fn broadcast(self, codec: impl Codec) -> Edge {
-        self.shuffled(Broadcast(codec))
+        self.shuffled(Route::Broadcast, Broadcast(codec))
     }
 
-    fn shuffled(self, shuffle: impl Shuffle + 'static) -> Edge {
-        Edge { from: self, shuffle: Some(Arc::new(shuffle)), is_timed: true }
+    fn shuffled(self, route: Route, shuffle: impl Shuffle + 'static) -> Edge {
+        Edge { shuffle: Some(Arc::new(shuffle)), route, ..self.forward() }
     }
 }
 
@@ -62,6 +65,8 @@ impl Outlet {
 pub struct Edge {
     pub(crate) from: Outlet,
     pub(crate) shuffle: Option<Arc<dyn Shuffle>>,
+    pub(crate) route: Route,
+    pub(crate) show_key: Option<ShowKey>,
     pub(crate) is_timed: bool,
 }
 
@@ -69,6 +74,15 @@ impl Edge {
     /// The same edge, with no say in the watermark of its node, which has other inputs.
     pub fn untimed(self) -> Self {
         Self { is_timed: false, ..self }
+    }
+
+    /// The same keyed edge, with a way to spell the key of a row, so that a hot one can be named.
+    pub fn showing_keys<R: Rows>(
+        self,
+        show: impl Fn(&Keyed<R>, usize) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let show = move |batch: &Batch, row| show(batch.downcast_ref()?, row);
+        Self { show_key: Some(Arc::new(show)), ..self }
     }
 }
 
@@ -87,6 +101,15 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    pub fn kind(&self) -> NodeKind {
+        match self.role {
+            Role::Source(_) => NodeKind::Source,
+            Role::Sink(_) => NodeKind::Sink,
+            Role::Operator(_) if self.layout.is_some() => NodeKind::StatefulOperator,
+            Role::Operator(_) => NodeKind::Operator,
+        }
+    }
+
     pub fn cannot_replay(&self) -> bool {
         matches!(&self.role, Role::Source(source) if !source.can_replay())
     }
@@ -248,6 +271,14 @@ impl Graph {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The first node of the chain that `node` runs in.
+    pub(crate) fn task_of(&self, mut node: usize) -> usize {
+        while self.nodes[node].is_chained() {
+            node = self.nodes[node].inputs[0].from.node;
+        }
+        node
     }
 
     pub(crate) fn checkpointed(&self) -> impl Iterator<Item = (&Node, &str)> {

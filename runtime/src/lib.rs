@@ -31,6 +31,7 @@ pub mod sink;
 pub mod source;
 pub mod state;
 mod task;
+pub mod telemetry;
 pub mod testing;
 pub mod time;
 pub mod window;

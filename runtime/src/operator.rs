@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use crate::batch::Batch;
 use crate::keys::Key;
 use crate::metrics::Metrics;
+pub use crate::metrics::{BadRows, LateRows};
 use crate::state::{Cache, Store};
 pub use crate::task::{Alarm, Output};
 use crate::time::{NO_WATERMARK, SplitClock, Timestamp};
@@ -174,6 +175,11 @@ impl Context<'_> {
         LateRows(self.metrics.clone())
     }
 
+    /// Where to count the rows that go to `error_stream`.
+    pub fn bad_rows(&self) -> BadRows {
+        BadRows(self.metrics.clone())
+    }
+
     /// An alarm that wakes this operator.
     pub fn alarm(&self) -> Alarm {
         Alarm::new(self.surroundings.interrupt.clone())
@@ -197,17 +203,6 @@ impl Context<'_> {
                     .into(),
             )
         })
-    }
-}
-
-/// Counts the rows that came too late, for the job's status and summary.
-#[derive(Clone)]
-pub struct LateRows(Arc<Metrics>);
-
-impl LateRows {
-    /// Counts `rows` more.
-    pub fn add(&self, rows: u64) {
-        self.0.late_rows.add(rows);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::time::Instant;
 
-use millrace_proto::{OperatorProgress, Progress, SlowestSplit};
+use millrace_proto::{NodeKind, OperatorProgress, Progress, SlowestSplit};
 
 use crate::time::{NO_WATERMARK, Timestamp};
 
@@ -18,6 +18,8 @@ pub fn total<'a>(reports: impl IntoIterator<Item = &'a Progress>) -> Progress {
         };
         sum.rows_read += part.rows_read;
         sum.rows_in += part.rows_in;
+        sum.rows_out += part.rows_out;
+        sum.bad_rows += part.bad_rows;
         sum.late_rows += part.late_rows;
         sum.future_rows += part.future_rows;
         let splits = sum.slowest_split.take().into_iter().chain(part.slowest_split.clone());
@@ -34,6 +36,17 @@ pub fn rows_read(progress: &Progress) -> u64 {
 /// The rows that came too late, over the job's whole life.
 pub fn late_rows(progress: &Progress) -> u64 {
     progress.operators.iter().map(|operator| operator.late_rows).sum()
+}
+
+/// The rows that went to `error_stream` in this attempt.
+pub fn bad_rows(progress: &Progress) -> u64 {
+    progress.operators.iter().map(|operator| operator.bad_rows).sum()
+}
+
+/// The rows that all sinks have received in this attempt.
+pub fn rows_written(progress: &Progress) -> u64 {
+    let sinks = progress.operators.iter().filter(|operator| operator.kind() == NodeKind::Sink);
+    sinks.map(|sink| sink.rows_in).sum()
 }
 
 /// The split that holds the job's time back.
@@ -58,6 +71,9 @@ pub fn summary(progress: &Progress) -> String {
     let mut text = format!("{} rows read, {} late", rows_read(progress), late_rows(progress));
     if !late.is_empty() {
         text += &format!(" ({})", late.join(", "));
+    }
+    if bad_rows(progress) > 0 {
+        text += &format!(", {} bad", bad_rows(progress));
     }
     let future: u64 = progress.operators.iter().map(|operator| operator.future_rows).sum();
     if future > 0 {

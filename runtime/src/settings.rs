@@ -49,6 +49,8 @@ pub struct Settings {
     pub retained_checkpoints: usize,
     /// `taskmanager.memory.managed.size`: one worker's budget for state and network buffers.
     pub memory_budget: usize,
+    /// `metrics.enabled`: whether subtasks measure more than their counts of rows.
+    pub has_metrics: bool,
 }
 
 impl Default for Settings {
@@ -60,6 +62,7 @@ impl Default for Settings {
             checkpoint_dir: None,
             retained_checkpoints: 1,
             memory_budget: 2 << 30,
+            has_metrics: true,
         }
     }
 }
@@ -75,8 +78,9 @@ pub enum Effect {
 
 impl Settings {
     /// The names that have an effect.
-    pub const NAMES: [&str; 6] = [
+    pub const NAMES: [&str; 7] = [
         "pipeline.name",
+        "metrics.enabled",
         "parallelism.default",
         "execution.checkpointing.interval",
         "execution.checkpointing.dir",
@@ -95,6 +99,10 @@ impl Settings {
         };
         match name {
             "pipeline.name" => self.name = Some(value.to_owned()),
+            "metrics.enabled" => {
+                let is_enabled = value.trim().to_lowercase().parse();
+                self.has_metrics = is_enabled.map_err(|_| invalid("`true` or `false`"))?;
+            }
             "parallelism.default" => self.parallelism = Some(count(KEY_GROUPS)?),
             "execution.checkpointing.interval" => {
                 self.checkpoint_interval = parse_duration(value)

@@ -78,8 +78,8 @@ impl<K, U> Context<'_, K, U> {
         self.core.watermark.max(self.carried)
     }
 
-    pub(crate) fn count_late_row(&self) {
-        self.core.late_rows.add(1);
+    pub(crate) fn count_late_row(&self, row: &impl Stored) {
+        self.core.late_rows.add(1, || encoding::show(row));
     }
 
     #[inline]

@@ -79,7 +79,13 @@ where
             entry.failure.map_or(Ok(()), Err)?;
             results.extend(row, handled.map_err(to_engine)?);
             if entry.missed_a_window {
-                self.late_rows.add(1);
+                // The row itself was given away, unless a side output wanted a copy.
+                self.late_rows.add(1, || match &copy {
+                    Some(copy) => encoding::show(copy),
+                    None => {
+                        Some(format!("key {} at {time}", encoding::show_encoded::<K>(key.bytes)?))
+                    }
+                });
                 late.extend(row, copy);
             }
             if results.values.len() >= BATCH_ROWS {

@@ -67,6 +67,14 @@ impl<K: Stored, T: Stored, C: Column<T>> WindowFunction for TypedFunction<K, T, 
         (self.keys_of)(rows)
     }
 
+    fn show_key(&self, key: &[u8]) -> Option<String> {
+        encoding::show_encoded::<K>(key)
+    }
+
+    fn show_row(&self, rows: &Records<T>, row: usize) -> Option<String> {
+        encoding::show(&rows.values[row])
+    }
+
     fn times(&self, rows: &Records<T>) -> EngineResult<RowTimes> {
         let times = (0..rows.values.len()).map(|row| rows.stamps.time(row)).collect();
         Ok(RowTimes { times, carried: rows.stamps.carried.clone() })

@@ -97,7 +97,7 @@ impl<K: Stored, T: Stored, G: Trigger<T>> TriggeredWindows<K, T, G> {
             .on_row(move |context, row| {
                 let mut panes = state.take(context)?.unwrap_or_default();
                 if !rules.on_row(context, &mut panes, &row)? {
-                    context.count_late_row();
+                    context.count_late_row(&row);
                     late_rows.map_or(Ok(()), |side| context.emit_to(side, row))?;
                 }
                 store(context, panes)

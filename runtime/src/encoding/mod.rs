@@ -40,6 +40,16 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
+/// A value as JSON, for people to read.
+pub fn show<T: Serialize>(value: &T) -> Option<String> {
+    serde_json::to_string(value).ok()
+}
+
+/// What [`encode`] wrote for a `T`, as JSON.
+pub fn show_encoded<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<String> {
+    show(&decode::<T>(bytes).ok()?)
+}
+
 #[cold]
 fn undecodable<T>(cause: impl std::fmt::Display) -> Error {
     Error::Value(format!(

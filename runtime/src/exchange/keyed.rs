@@ -23,6 +23,10 @@ impl<R: Rows> Rows for Keyed<R> {
     fn byte_size(&self) -> usize {
         self.keys.byte_size() + self.rows.byte_size()
     }
+
+    fn keys(&self) -> Option<&Keys> {
+        Some(&self.keys)
+    }
 }
 
 /// Where each row of a batch goes, in two equivalent forms.

@@ -9,10 +9,11 @@ mod work_folder;
 pub use embedded::{Embedded, Finished};
 pub use hosted::{HOSTED_VARIABLE, encode_launch, is_hosted};
 pub use marker::{inspect, platform};
-pub use terminal::{init_logging, run_in_terminal, watch_in_terminal};
+pub use terminal::{run_in_terminal, watch_in_terminal};
 
 use crate::control::Outcome;
 use crate::graph::Graph;
+pub use crate::telemetry::init_logging;
 use crate::{Error, Result};
 
 /// Runs a job in the way that this process was started.
@@ -25,6 +26,7 @@ pub fn execute(graph: Result<Graph>, fresh: bool) -> Result<Outcome> {
         return run_in_terminal(graph?, fresh);
     }
     hosted::run(graph)?;
+    crate::telemetry::flush();
     std::process::exit(0)
 }
 

@@ -1,22 +1,12 @@
 //! An embedded run as a person sees it: live progress, Ctrl-C, and a summary.
 
-use std::io::IsTerminal;
 use std::time::Instant;
-
-use tracing_subscriber::EnvFilter;
 
 use super::{Embedded, Finished};
 use crate::Result;
 use crate::control::{Outcome, Update};
 use crate::graph::Graph;
 use crate::progress::{self, LiveLine};
-
-/// Logs to standard error at `default_level`, or as `MILLRACE_LOG` says. Later calls do nothing.
-pub fn init_logging(default_level: &str) {
-    let filter = EnvFilter::try_from_env("MILLRACE_LOG").unwrap_or_else(|_| default_level.into());
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    let _ = logger.with_ansi(std::io::stderr().is_terminal()).with_target(false).try_init();
-}
 
 /// Runs a job in this process until it ends or is interrupted, and reports on standard error.
 pub fn run_in_terminal(graph: Graph, fresh: bool) -> Result<Outcome> {
@@ -47,6 +37,7 @@ pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished,
     }));
     runtime.shutdown_background();
     line.clear();
+    crate::telemetry::flush();
     let finished = finished?;
     if finished.had_finished {
         let summary =

@@ -46,6 +46,7 @@ impl<V> Scope<V> {
 impl<V: Values> Scopes<V> {
     /// The tables called `name`, with whatever was restored. `prototype` is an empty column.
     pub fn open(store: &Store, name: &str, prototype: V) -> Result<Self> {
+        store.note_expiry();
         let id = Store::table_id(name);
         let prefix = |scope| Prefix { table: id, scope };
         let mut tables = BTreeMap::new();

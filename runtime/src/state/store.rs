@@ -30,6 +30,7 @@ struct Inner {
     share: RefCell<Share>,
     was_restored: bool,
     has_queued_work: Cell<bool>,
+    has_expiry: Cell<bool>,
 }
 
 impl Store {
@@ -50,6 +51,7 @@ impl Store {
             share: RefCell::new(budget.share()),
             was_restored: !inherited.is_empty(),
             has_queued_work: Cell::new(false),
+            has_expiry: Cell::new(false),
         })))
     }
 
@@ -109,6 +111,15 @@ impl Store {
             outcome.map(|()| folder)
         };
         Ok(Some(linked.boxed()))
+    }
+
+    /// Whether any of the state is tied to a time, and so will not be kept for ever.
+    pub(crate) fn has_expiry(&self) -> bool {
+        self.0.has_expiry.get()
+    }
+
+    pub(super) fn note_expiry(&self) {
+        self.0.has_expiry.set(true);
     }
 
     pub(super) fn table_id(name: &str) -> u32 {

@@ -87,6 +87,7 @@ impl Timers {
     /// Sets a timer.
     pub fn set(&mut self, time: Timestamp, key: Key<'_>) {
         let bucket = self.waiting.entry(time).or_insert_with(|| {
+            self.store.note_expiry();
             self.bytes += Bucket::default().byte_size();
             Bucket::default()
         });

@@ -66,6 +66,7 @@ impl InputTask {
         match element {
             Element::Batch(batch) => self.head.process(self.gate.on_rows(channel), batch).await?,
             Element::Encoded(bytes) => {
+                let _busy = self.head.identity.metrics.busy();
                 let port = self.gate.on_rows(channel);
                 let shuffle = self.shuffles[port].as_ref();
                 let shuffle =
@@ -75,6 +76,9 @@ impl InputTask {
                 self.head.process(port, batch).await?;
             }
             Element::Marker(marker) => {
+                if let Marker::Barrier(checkpoint) = marker {
+                    self.head.identity.metrics.barrier_arrived(checkpoint);
+                }
                 for passed in self.gate.on_marker(channel, marker) {
                     match passed {
                         Passed::PortEnded(port) => self.head.end_input(port).await?,

@@ -9,13 +9,14 @@ use super::Signal;
 use super::stage::Stage;
 use crate::batch::Batch;
 use crate::exchange::{Channel, Element, Marker, Path, Shuffle};
+use crate::metrics::Metrics;
 use crate::time::{self, Timestamp};
 use crate::{Error, Result};
 
 /// An operator's outputs.
-#[derive(Default)]
 pub struct Output {
     pub(super) consumers: Vec<(usize, Consumer)>,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 pub(super) enum Consumer {
@@ -35,14 +36,17 @@ impl Output {
         if batch.row_count() == 0 {
             return Ok(());
         }
+        if port == 0 {
+            self.metrics.rows_out.add(batch.row_count() as u64);
+        }
         let mut consumers = self.consumers.iter_mut().filter(|(from, _)| *from == port);
         let Some((_, last)) = consumers.next_back() else { return Ok(()) };
         for (_, consumer) in consumers {
             let copy = batch.duplicate();
             let copy = copy.ok_or_else(|| Error::Internal("rows have two consumers".into()))?;
-            consumer.accept(copy).await?;
+            consumer.accept(copy, &self.metrics).await?;
         }
-        last.accept(batch).await
+        last.accept(batch, &self.metrics).await
     }
 
     /// Whether anything reads the output numbered `port`.
@@ -51,6 +55,9 @@ impl Output {
     }
 
     pub(super) fn signal(&mut self, signal: Signal) -> LocalBoxFuture<'_, Result<()>> {
+        if let Signal::Marker(marker) = signal {
+            self.metrics.passed(marker);
+        }
         async move {
             for (_, consumer) in &mut self.consumers {
                 match (consumer, signal) {
@@ -60,6 +67,7 @@ impl Output {
                     }
                     (Consumer::Chained(stage), _) => stage.signal(signal).await?,
                     (Consumer::Channels(channels, _), Signal::Marker(marker)) => {
+                        let _waiting = self.metrics.backpressured();
                         for channel in channels {
                             channel.send(Element::Marker(marker)).await?;
                         }
@@ -83,10 +91,13 @@ impl Output {
 }
 
 impl Consumer {
-    async fn accept(&mut self, batch: Batch) -> Result<()> {
+    async fn accept(&mut self, batch: Batch, metrics: &Metrics) -> Result<()> {
         match self {
             Self::Chained(stage) => stage.process(0, batch).await,
-            Self::Channels(channels, None) => channels[0].send(Element::Batch(batch)).await,
+            Self::Channels(channels, None) => {
+                let _waiting = metrics.backpressured();
+                channels[0].send(Element::Batch(batch)).await
+            }
             Self::Channels(channels, Some(shuffle)) => {
                 for (subtask, part) in shuffle.partition(batch, channels.len())? {
                     let channel = &channels[subtask];
@@ -94,6 +105,7 @@ impl Consumer {
                         Path::Local(_) => Element::Batch(part),
                         Path::Remote(_) => Element::Encoded(shuffle.encode(part)?),
                     };
+                    let _waiting = metrics.backpressured();
                     channel.send(element).await?;
                 }
                 Ok(())

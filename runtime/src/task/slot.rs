@@ -133,7 +133,7 @@ impl SlotPlan {
         around: &mut Surroundings,
     ) -> Result<Output> {
         let graph = self.graph.clone();
-        let mut output = Output::default();
+        let mut output = Output { consumers: Vec::new(), metrics: self.metrics[producer].clone() };
         for (index, node) in graph.nodes.iter().enumerate() {
             for (port, edge) in
                 node.inputs.iter().enumerate().filter(|(_, e)| e.from.node == producer)

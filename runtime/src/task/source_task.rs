@@ -67,6 +67,7 @@ impl SourceTask {
         let resume_at = match self.splits.next_ready(now) {
             Some((watermark, split)) if throttle.is_zero() => {
                 let rows = self.identity.metrics.rows_read.get();
+                let _held = self.identity.metrics.backpressured();
                 if self.readers.is_ahead(self.identity.owner, rows, watermark) {
                     return self.wait_until(Some(now + 1)).await;
                 }
@@ -104,12 +105,14 @@ impl SourceTask {
     }
 
     async fn read(&mut self, split: usize, watermark: Timestamp, now: Timestamp) -> Result<()> {
+        let _busy = self.identity.metrics.busy();
         let started = Instant::now();
         let Some(batch) = self.splits.read(split, self.pace.rows())? else { return Ok(()) };
         let rows = batch.row_count();
         self.clock.wind(watermark, now);
         self.output.emit(batch).await?;
         self.splits.advance(split, self.clock.watermark());
+        self.identity.metrics.furthest_split.raise(self.clock.watermark());
         self.pace.record(rows, started, Instant::now());
         self.identity.metrics.rows_read.add(rows as u64);
         self.identity.metrics.future_rows.add(self.clock.take_future_rows());

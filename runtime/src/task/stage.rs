@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use millrace_proto::SubtaskState;
@@ -31,6 +32,7 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn snapshot(&self, checkpoint: u64) -> Option<Snapshot> {
+        self.metrics.barrier_aligned(checkpoint);
         let state =
             SubtaskState { late_rows: self.metrics.late_rows.get(), ..self.blank_state.clone()? };
         Some(Snapshot { checkpoint, owner: self.owner, state, folder: None, durable: None })
@@ -86,15 +88,18 @@ impl Stage {
     }
 
     pub async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
-        self.identity.metrics.rows_in.add(batch.row_count() as u64);
+        let _busy = self.identity.metrics.busy();
+        self.identity.metrics.received(port, &batch);
         Box::pin(guarded(&self.identity.name, self.inner.process(port, batch))).await
     }
 
     pub async fn end_input(&mut self, port: usize) -> Result<()> {
+        let _busy = self.identity.metrics.busy();
         guarded(&self.identity.name, self.inner.end_input(port)).await
     }
 
     pub async fn signal(&mut self, signal: Signal) -> Result<()> {
+        let _busy = self.identity.metrics.busy();
         guarded(&self.identity.name, async {
             self.inner.signal(signal, &self.identity).await?;
             match signal {
@@ -200,6 +205,7 @@ impl Inner {
         if let Signal::Marker(Marker::Barrier(checkpoint)) = signal
             && let Some(snapshot) = identity.snapshot(checkpoint)
         {
+            identity.metrics.state_expires.store(self.store.has_expiry(), Ordering::Relaxed);
             identity.report(Report::Snapshot(Box::new(self.freeze(snapshot)?)));
         }
         self.output.signal(signal).await

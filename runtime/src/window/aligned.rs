@@ -84,7 +84,8 @@ impl<F: WindowFunction> AlignedWindows<F> {
                 previews.extend(self.spec.preview(open(), &mut table.values, false)?);
             }
         }
-        self.late_rows.add(late.len() as u64);
+        self.late_rows
+            .add(late.len() as u64, || self.spec.function.show_row(rows, late[0] as usize));
         Ok(late)
     }
 
@@ -99,7 +100,7 @@ impl<F: WindowFunction> AlignedWindows<F> {
             return merge_into(self.slices.table(partials.scope));
         }
         // On time in their own split, which is back from idleness or was added later.
-        self.late_rows.add(partials.row_counts.iter().copied().map(u64::from).sum());
+        self.late_rows.add(partials.row_counts.iter().copied().map(u64::from).sum(), || None);
         let mut open = self.windows.still_open(time, self.watermark);
         open.try_for_each(|window| merge_into(self.singles.table(window.end)))
     }

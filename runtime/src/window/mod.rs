@@ -20,7 +20,7 @@ pub use combiner::Combiner;
 pub use partials::{Partials, PartialsCodec};
 
 use crate::batch::{Batch, Rows};
-use crate::exchange::Codec;
+use crate::exchange::{Codec, Keyed};
 use crate::graph::{Graph, Outlet};
 use crate::keys::{Key, Keys};
 use crate::operator::Output;
@@ -105,6 +105,12 @@ pub trait WindowFunction: Codec {
 
     /// Each row's key.
     fn keys(&self, rows: &Self::Rows) -> Result<Keys>;
+
+    /// An encoded key as text, for a diagnosis.
+    fn show_key(&self, key: &[u8]) -> Option<String>;
+
+    /// A row as text, for a sample of late rows.
+    fn show_row(&self, rows: &Self::Rows, row: usize) -> Option<String>;
 
     /// Each row's time.
     fn times(&self, rows: &Self::Rows) -> Result<RowTimes>;
@@ -211,7 +217,11 @@ pub fn add_windows<F: WindowFunction>(
         graph.stateless(&format!("{} (keys)", spec.name), [input.forward()], move |context| {
             Ok(feeder::Feeder::new(shared.clone(), context))
         });
-    let input = [fed.by_key(load::LoadCodec(spec.clone()))];
+    let shared = spec.clone();
+    let show = move |keyed: &Keyed<load::Load<F>>, row| {
+        shared.function.show_key(keyed.keys.get(row).bytes)
+    };
+    let input = [fed.by_key(load::LoadCodec(spec.clone())).showing_keys(show)];
     let name = spec.name.clone();
     Ok(match spec.windows {
         Windows::Aligned(windows) => graph.stateful(&name, &layout, input, move |context| {

@@ -81,7 +81,8 @@ impl<F: WindowFunction> SessionWindows<F> {
             }
         }
         self.sessions.values.pool.add(&accumulators, rows, &picks)?;
-        self.late_rows.add(late.len() as u64);
+        self.late_rows
+            .add(late.len() as u64, || self.spec.function.show_row(rows, late[0] as usize));
         Ok(late)
     }
 

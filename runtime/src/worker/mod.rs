@@ -23,6 +23,7 @@ use self::wiring::Wiring;
 use crate::checkpoint::Storage;
 use crate::exchange::{self, Network};
 use crate::graph::Graph;
+use crate::metrics::WorkerMetrics;
 use crate::query::Reply;
 use crate::sink::Attempt;
 use crate::state::Budget;
@@ -112,7 +113,8 @@ impl Worker {
         let channels =
             wiring.connect(&start.exchange_urls, &token, &attempt, &budget, connections)?;
         let (reporter, reports) = mpsc::unbounded_channel();
-        let (mut metrics, readers) = (Vec::new(), Arc::default());
+        let metrics = WorkerMetrics::new(self.graph.clone(), wiring.subtasks.clone());
+        let readers = Arc::default();
         for ((subtask, channels), inherited) in wiring.subtasks.clone().zip(channels).zip(inherited)
         {
             let plan = SlotPlan {
@@ -135,11 +137,10 @@ impl Worker {
                 ),
                 inboxes: wiring.take_receivers(subtask),
                 channels,
-                metrics: self.graph.nodes.iter().map(|_| Arc::default()).collect(),
+                metrics: metrics.of_subtask(subtask),
                 reporter: reporter.clone(),
                 background: tokio::runtime::Handle::current(),
             };
-            metrics.push(plan.metrics.clone());
             let (stop, alive) = (stop.clone(), alive.clone());
             let thread =
                 std::thread::Builder::new().name(format!("slot-{subtask}")).stack_size(16 << 20);

@@ -8,20 +8,20 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
-use millrace_proto::{InputEnded, Progress, TableQuery, WorkerCommand};
+use millrace_proto::{InputEnded, TableQuery, WorkerCommand};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use super::Events;
 use super::checkpoints::Checkpoints;
 use super::wiring::Wiring;
+use crate::Result;
 use crate::exchange::{Inboxes, Mail};
 use crate::graph::Graph;
 use crate::keys::{self, Key};
-use crate::metrics::Metrics;
+use crate::metrics::WorkerMetrics;
 use crate::query::{self, Reply};
 use crate::task::Report;
-use crate::{Result, progress};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,8 +29,7 @@ pub(super) struct Running {
     graph: Arc<Graph>,
     inboxes: Arc<Inboxes>,
     parallelism: usize,
-    /// By slot and node.
-    metrics: Vec<Vec<Arc<Metrics>>>,
+    metrics: WorkerMetrics,
     checkpoints: Checkpoints,
     events: Events,
     ended_tasks: usize,
@@ -42,7 +41,7 @@ impl Running {
     pub fn new(
         graph: Arc<Graph>,
         Wiring { inboxes, parallelism, .. }: Wiring,
-        metrics: Vec<Vec<Arc<Metrics>>>,
+        metrics: WorkerMetrics,
         checkpoints: Checkpoints,
         events: Events,
     ) -> Self {
@@ -77,6 +76,7 @@ impl Running {
                 Some(report) = reports.recv() => self.hear(report)?,
                 Some(ended) = connections.join_next() => ended??,
                 acknowledged = self.checkpoints.acknowledgement() => {
+                    self.metrics.acknowledged();
                     // So that the figures of a stopped job are no older than its checkpoint.
                     self.report_progress();
                     self.events.say(Said::Acknowledged(acknowledged?));
@@ -91,6 +91,7 @@ impl Running {
         match command.kind {
             Some(Command::Trigger(id)) => {
                 self.checkpoints.begin(id);
+                self.metrics.triggered(id, "");
                 let sources = tasks.filter(|(_, channels)| *channels == 0);
                 sources.for_each(|(inbox, _)| _ = inbox.send(Mail::Trigger(id)));
             }
@@ -143,10 +144,9 @@ impl Running {
     }
 
     fn report_progress(&self) {
-        let slots = self.metrics.iter().map(|slot| {
-            let nodes = slot.iter().zip(&self.graph.nodes);
-            Progress { operators: nodes.map(|(metrics, node)| metrics.report(node)).collect() }
-        });
-        self.events.say(Said::Progress(progress::total(&slots.collect::<Vec<_>>())));
+        self.events.say(Said::Progress(self.metrics.progress()));
+        if let Some(measurements) = self.metrics.measure() {
+            self.events.say(Said::Measured(measurements));
+        }
     }
 }

@@ -8,6 +8,7 @@ mod changes;
 mod decode;
 mod encode;
 mod packed;
+mod show;
 mod shuffle;
 mod sort_key;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use changes::Changes;
 pub use decode::{decode_columns, decode_rows};
 pub use encode::{encode_keys, encode_rows};
 pub use packed::Packed;
+pub use show::{show_columns, show_key, show_row};
 pub use shuffle::{ChangesCodec, keyed, shuffle_by};
 pub use sort_key::{SortKey, encode_sort_keys};
 

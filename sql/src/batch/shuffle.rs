@@ -13,7 +13,7 @@ use millrace_runtime::graph::{Edge, Graph, Outlet};
 use millrace_runtime::operator::MapBatches;
 use millrace_runtime::{Bytes, Error, Result};
 
-use super::{Changes, OrEngineError, columns_at, encode_keys, record_batch};
+use super::{Changes, OrEngineError, columns_at, encode_keys, record_batch, show_columns};
 
 /// `changes` with the columns at `key` as each row's key.
 pub fn keyed(changes: Changes, key: &[usize]) -> Result<Keyed<Changes>> {
@@ -24,12 +24,14 @@ pub fn keyed(changes: Changes, key: &[usize]) -> Result<Keyed<Changes>> {
 /// An edge that delivers `input` as `Keyed<Changes>` to the owners of the columns at `key`.
 /// Without any, all rows go to one subtask. `name` is that of the node that will read it.
 pub fn shuffle_by(graph: &mut Graph, name: &str, input: Outlet, key: &[usize]) -> Edge {
-    let key = key.to_vec();
+    let (key, shown) = (key.to_vec(), key.to_vec());
     let node = graph.stateless(&format!("{name} (keys)"), [input.forward()], move |_| {
         let key = key.clone();
         Ok(MapBatches(move |batch: Batch| Ok(Batch::new(keyed(batch.downcast()?, &key)?))))
     });
-    node.by_key(ChangesCodec)
+    node.by_key(ChangesCodec).showing_keys(move |keyed: &Keyed<Changes>, row| {
+        show_columns(&keyed.rows.rows, shown.iter().copied(), row)
+    })
 }
 
 /// Sends [`Changes`] as Arrow IPC, with their kinds and carried watermarks as last columns. Two

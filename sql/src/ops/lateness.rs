@@ -10,7 +10,7 @@ use millrace_runtime::time::{Calendar, END_OF_TIME, Timestamp};
 use millrace_runtime::window::LATE_PORT;
 use millrace_runtime::{Error, Result};
 
-use crate::batch::Changes;
+use crate::batch::{Changes, show_row};
 
 /// A column of timestamps of any precision.
 pub struct EventTimes {
@@ -109,7 +109,7 @@ impl Lateness {
         late: &[u32],
         out: &mut Output,
     ) -> Result<()> {
-        self.count.add(late.len() as u64);
+        self.count.add(late.len() as u64, || show_row(&changes.rows, late[0] as usize));
         if late.is_empty() || !out.is_read(LATE_PORT + port) {
             return Ok(());
         }

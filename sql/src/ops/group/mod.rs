@@ -22,7 +22,9 @@ use millrace_runtime::{Result, async_trait};
 
 use super::common::{FOLD_MILLIS, expiry, type_list, types_at};
 use crate::aggregate::{Aggregates, Annex, Call, Program, Removal};
-use crate::batch::{Changes, OrEngineError, decode_rows, encode_rows, keyed, record_batch};
+use crate::batch::{
+    Changes, OrEngineError, decode_rows, encode_rows, keyed, record_batch, show_key,
+};
 
 /// A group aggregation. Without calls it only appends if its input does. Without keys it has one
 /// row at the end, even if there is no input.
@@ -59,7 +61,10 @@ pub fn add_group(graph: &mut Graph, input: Outlet, spec: GroupSpec) -> Result<Ou
         Ok(Combine { keys: keys.clone(), combiner, due: None })
     });
     let shared = program.clone();
-    let input = combined.by_key(PartialsCodec(move || shared.aggregates()));
+    let types = types_at(&spec.input, &spec.keys);
+    let input = combined.by_key(PartialsCodec(move || shared.aggregates())).showing_keys(
+        move |keyed: &Keyed<Partials<Aggregates>>, row| show_key(&types, keyed.keys.get(row).bytes),
+    );
     Ok(graph
         .stateful(&name, &layout, [input], move |context| Groups::open(&spec, &program, context)))
 }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use millrace_runtime::batch::Batch;
+use millrace_runtime::exchange::Keyed;
 use millrace_runtime::graph::{Graph, Outlet};
 use millrace_runtime::operator::MapBatches;
 use millrace_runtime::{Error, Result};
@@ -26,7 +27,8 @@ use millrace_runtime::{Error, Result};
 use self::candidates::{Candidates, CandidatesCodec};
 use self::cut::{Cut, Ties};
 pub use self::spec::{DeduplicateSpec, Keep, MaterializeSpec, RankSpec, Ranking, SortSpec};
-use crate::batch::{SortKey, describe_types, keyed, shuffle_by, types_of};
+use super::common::types_at;
+use crate::batch::{SortKey, describe_types, keyed, show_key, shuffle_by, types_of};
 
 /// Adds a top-N, which is also `ORDER BY … LIMIT`. With a window, late rows leave on the side
 /// output 1.
@@ -107,9 +109,14 @@ fn add_cut(graph: &mut Graph, input: Outlet, cut: Cut) -> Outlet {
             Ok(Batch::new(Candidates::shortlist(&cut, input)?))
         }))
     });
-    graph.stateful(name, &layout, [candidates.by_key(CandidatesCodec)], move |context| {
-        top::Top::open(cut.clone(), context)
-    })
+    let types = types_at(&cut.spec.schema, &cut.spec.partition);
+    let show = move |keyed: &Keyed<Candidates>, row| show_key(&types, keyed.keys.get(row).bytes);
+    graph.stateful(
+        name,
+        &layout,
+        [candidates.by_key(CandidatesCodec).showing_keys(show)],
+        move |context| top::Top::open(cut.clone(), context),
+    )
 }
 
 fn describe_rows(schema: &Schema, partition: &[usize], order: &[SortKey]) -> String {

@@ -16,6 +16,7 @@ use millrace_runtime::{Bytes, Error, Result};
 use crate::aggregate::{Aggregates, Program};
 use crate::batch::{
     Changes, ChangesCodec, OrEngineError, columns_at, decode_rows, encode_keys, record_batch,
+    show_key, show_row,
 };
 use crate::ops::common::per_milli;
 use crate::ops::lateness::EventTimes;
@@ -102,6 +103,14 @@ impl WindowFunction for Aggregation {
 
     fn keys(&self, changes: &Changes) -> Result<Keys> {
         encode_keys(&columns_at(&changes.rows, &self.keys), changes.len())
+    }
+
+    fn show_key(&self, key: &[u8]) -> Option<String> {
+        show_key(&self.key_types, key)
+    }
+
+    fn show_row(&self, changes: &Changes, row: usize) -> Option<String> {
+        show_row(&changes.rows, row)
     }
 
     fn times(&self, changes: &Changes) -> Result<RowTimes> {
