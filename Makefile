@@ -2,7 +2,7 @@
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: build demo test lint bench setup
+.PHONY: build demo test lint bench setup servers
 
 build: setup
 	cargo build --release --locked
@@ -10,7 +10,7 @@ build: setup
 demo: setup
 	scripts/demo.sh
 
-test: setup $(VENV)/installed
+test: setup servers $(VENV)/installed
 	cargo test --workspace --locked
 
 lint: setup $(VENV)/installed
@@ -20,7 +20,7 @@ lint: setup $(VENV)/installed
 	$(VENV)/bin/mypy
 
 # Takes about an hour, nearly all of it Flink's. Needs a JDK 17.
-bench: build $(VENV)/installed
+bench: build servers $(VENV)/installed
 	benchmarks/race_compiled.py
 	benchmarks/race_operators.py
 	benchmarks/spill.py
@@ -29,6 +29,9 @@ bench: build $(VENV)/installed
 
 setup:
 	@scripts/setup.sh
+
+servers:
+	@scripts/install-servers.sh
 
 $(VENV)/installed: scripts/requirements.txt
 	python3 -m venv $(VENV)

@@ -68,6 +68,7 @@ pub use io::{
 };
 pub use job::Job;
 pub use keyed::KeyedStream;
+pub use millrace_connectors::secret::Secret;
 use millrace_runtime::control::Outcome;
 use millrace_runtime::launch;
 pub use millrace_runtime::time::Timestamp;

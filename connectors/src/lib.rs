@@ -11,3 +11,5 @@ pub mod format;
 pub mod generator;
 pub mod lines;
 pub mod print;
+pub mod remote;
+pub mod secret;

@@ -58,6 +58,15 @@ pub trait Operator {
         Ok(())
     }
 
+    /// The state is about to be frozen for this checkpoint.
+    fn pass_barrier(&mut self, _checkpoint: u64) {}
+
+    /// This checkpoint has completed, so no restart goes back behind it. Notices can be lost, and a
+    /// later one stands for the earlier ones.
+    async fn commit(&mut self, _checkpoint: u64, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether rows may leave in a later call than the one that brought them, when the source has
     /// moved on to another split. No event time can be assigned behind such an operator.
     fn delays_rows(&self) -> bool {

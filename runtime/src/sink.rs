@@ -1,5 +1,7 @@
 //! What a sink implements: writing, and a commit in two phases.
 
+use futures::future::LocalBoxFuture;
+
 use crate::Result;
 use crate::batch::Batch;
 use crate::operator::Context;
@@ -54,6 +56,18 @@ pub trait SinkWriter {
 
     /// Takes some rows.
     fn write(&mut self, batch: Batch) -> Result<()>;
+
+    /// Ends when the writer can take more. Awaited after each [`Self::write`], while the slot's
+    /// other tasks run.
+    fn ready(&mut self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// Ends when all that is being written elsewhere has arrived. Awaited ahead of
+    /// [`Self::prepare`] and of each commit, and after [`Self::finish`].
+    fn drain(&mut self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
 
     /// The task has run out of input for now.
     fn flush(&mut self) -> Result<()> {

@@ -7,6 +7,7 @@ use datafusion_common::DataFusionError;
 use sqlparser::ast::Spanned;
 use sqlparser::tokenizer::Span;
 
+use crate::redact;
 use crate::tables::TableError;
 
 /// The result of reading or planning SQL.
@@ -66,15 +67,20 @@ impl Error {
 
     /// The message, followed by the line of `script` that it is about with a mark under the place.
     pub fn render(&self, script: &str) -> String {
+        // A syntax error quotes the token that it did not expect.
+        let message = redact::secrets(script).fold(self.to_string(), |message, secret| {
+            message.replace(&format!("'{}'", secret.as_str()), "a credential")
+        });
+        let (message, script) = (redact::starred(&message), redact::starred(script));
         let located = self.position.and_then(|position| {
             let line = script.lines().nth((position.line as usize).checked_sub(1)?)?;
             Some((line, (position.column as usize).saturating_sub(1)))
         });
-        let Some((line, column)) = located else { return self.to_string() };
+        let Some((line, column)) = located else { return message };
         let skipped = column.saturating_sub(EXCERPT_REACH);
         let excerpt: String = line.chars().skip(skipped).take(2 * EXCERPT_REACH).collect();
         let indent = " ".repeat(column - skipped);
-        format!("{self}\n  {}\n  {indent}^", excerpt.replace('\t', " "))
+        format!("{message}\n  {}\n  {indent}^", excerpt.replace('\t', " "))
     }
 }
 

@@ -20,6 +20,7 @@ mod error;
 pub mod expr;
 pub mod ops;
 mod plan;
+mod redact;
 mod session;
 mod stack;
 mod syntax;

@@ -6,6 +6,7 @@ mod bad_input;
 mod bounded_examples;
 mod commands;
 mod conformance;
+mod connectors;
 mod harness;
 mod new_crate;
 mod own_io;

@@ -28,17 +28,23 @@ impl SinkOperator {
         Self { sink, writer, background, pending: Vec::new(), durable, has_finished: false }
     }
 
-    pub fn write(&mut self, batch: Batch) -> Result<()> {
-        self.writer.write(batch)
+    pub async fn write(&mut self, batch: Batch) -> Result<()> {
+        self.writer.write(batch)?;
+        self.writer.ready().await
+    }
+
+    pub async fn drain(&mut self) -> Result<()> {
+        self.writer.drain().await
     }
 
     pub fn flush(&mut self) -> Result<()> {
         self.writer.flush()
     }
 
-    pub fn finish(&mut self) -> Result<()> {
+    pub async fn finish(&mut self) -> Result<()> {
         self.has_finished = true;
-        self.writer.finish()
+        self.writer.finish()?;
+        self.drain().await
     }
 
     pub fn prepare(&mut self, snapshot: &mut Snapshot) -> Result<()> {
@@ -57,6 +63,8 @@ impl SinkOperator {
 
     /// Commits everything up to `checkpoint`, so a lost notice costs only time.
     pub async fn commit(&mut self, checkpoint: u64) -> Result<()> {
+        // An operator ahead may have kept rows for this moment.
+        self.drain().await?;
         let covered = self.pending.extract_if(.., |(since, _)| *since <= checkpoint);
         let covered: Vec<_> = covered.map(|(_, what)| what).collect();
         if covered.is_empty() {

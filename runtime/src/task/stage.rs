@@ -137,7 +137,7 @@ impl Inner {
     async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
         match &mut self.body {
             Body::Operator(operator) => operator.process(port, batch, &mut self.output).await?,
-            Body::Sink(sink) => sink.write(batch)?,
+            Body::Sink(sink) => sink.write(batch).await?,
             Body::Finished => return Err(Error::Internal("rows came after the end".into())),
         }
         self.after_call().await
@@ -172,9 +172,13 @@ impl Inner {
                 operator.drain(out).await?;
             }
             (Body::Operator(operator), Signal::Flush) => operator.flush(out).await?,
-            (Body::Operator(operator), Signal::Marker(Marker::Barrier(_))) => {
+            (Body::Operator(operator), Signal::Marker(Marker::Barrier(checkpoint))) => {
                 operator.flush(out).await?;
                 operator.drain(out).await?;
+                operator.pass_barrier(checkpoint);
+            }
+            (Body::Operator(operator), Signal::Commit(checkpoint)) => {
+                operator.commit(checkpoint, out).await?;
             }
             (Body::Operator(operator), Signal::Marker(Marker::End)) if operator.is_busy() => {
                 self.is_ending = true;
@@ -197,7 +201,8 @@ impl Inner {
                 self.store.make_room(&mut [])?;
             }
             (Body::Sink(sink), Signal::Flush) => sink.flush()?,
-            (Body::Sink(sink), Signal::Marker(Marker::End)) => sink.finish()?,
+            (Body::Sink(sink), Signal::Marker(Marker::End)) => sink.finish().await?,
+            (Body::Sink(sink), Signal::Marker(Marker::Barrier(_))) => sink.drain().await?,
             (Body::Sink(sink), Signal::Commit(checkpoint)) => sink.commit(checkpoint).await?,
             _ => {}
         }

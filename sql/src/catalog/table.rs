@@ -60,9 +60,10 @@ impl Table {
             physical[column].set_nullable(false);
         }
         spec.physical = Arc::new(Schema::new(physical));
+        spec.primary_key = primary_key;
         let options = || definition.options.iter().chain(hint);
         spec.options = options().map(|(key, value)| (key.value.clone(), value.clone())).collect();
-        Self::new(spec, primary_key).map_err(|error| {
+        Self::new(spec).map_err(|error| {
             let option = options().rfind(|(key, _)| Some(&key.value) == error.option.as_ref());
             Error::at(option.map_or(definition.name.span, |(key, _)| key.span), error.message)
         })
@@ -72,7 +73,7 @@ impl Table {
     pub fn inferred(path: &Ident, hint: &Options, zone: Tz) -> Result<Self> {
         let source = infer_table(&path.value, zone).and_then(|mut spec| {
             spec.options.extend(hint.iter().map(|(key, value)| (key.value.clone(), value.clone())));
-            Self::new(spec, Vec::new())
+            Self::new(spec)
         });
         source.map_err(|error| Error::at(path.span, error.message))
     }
@@ -118,13 +119,13 @@ impl Table {
         Ok(Connector::new(spec)?.source(columns)?)
     }
 
-    fn new(spec: TableSpec, primary_key: Vec<usize>) -> Result<Self, TableError> {
+    fn new(spec: TableSpec) -> Result<Self, TableError> {
         let metadata = spec.metadata.iter().map(|column| &column.field);
         Ok(Self {
             name: spec.name.clone(),
             fields: spec.physical.fields().iter().chain(metadata).cloned().collect(),
             physical: spec.physical.fields().len(),
-            primary_key,
+            primary_key: spec.primary_key.clone(),
             connector: Connector::new(spec.clone())?,
             spec,
         })
@@ -138,6 +139,7 @@ fn blank_spec(name: &str, zone: Tz) -> TableSpec {
         physical: Arc::new(Schema::empty()),
         metadata: Vec::new(),
         lengths: Vec::new(),
+        primary_key: Vec::new(),
         partitioned_by: Vec::new(),
         zone,
     }

@@ -12,4 +12,5 @@ pub mod queue;
 pub mod rank;
 pub(crate) mod remember;
 pub(crate) mod stateless;
+pub(crate) mod upsert;
 pub mod window;

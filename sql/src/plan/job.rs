@@ -148,7 +148,8 @@ fn deliver(
     match table.filter(|table| !table.connector.takes_retractions()) {
         Some(table) => Err(Error::new(format!(
             "`{}` can only append, but this query's {cause} updates or deletes rows that it has \
-             emitted. Write the changes with 'format' = 'debezium-json', group or join by a window, \
+             emitted. Write the changes with 'format' = 'debezium-json' or to a table that upserts \
+             by its PRIMARY KEY, group or join by a window, \
              or, for input that ends, SET '{OUTPUT_MODE}' = 'append' to write only the final rows",
             table.name
         ))),

@@ -13,12 +13,10 @@ use crate::catalog::{Object, Table};
 use crate::error::{Error, Result};
 use crate::expr::Library;
 use crate::plan::Binder;
+use crate::redact::shown;
 use crate::syntax::names::{CATALOG, DATABASE};
 use crate::syntax::{ColumnKind, Listing, ObjectKind, Pattern, TableDefinition, TableName};
 use crate::types::type_name;
-
-/// Options whose names hold one of these words are credentials, and never shown.
-const SECRET_WORDS: [&str; 6] = ["password", "secret", "token", "credential", "jaas", "access-key"];
 
 impl Session {
     pub(super) fn show(&self, listing: &Listing) -> Result<Outcome> {
@@ -50,12 +48,7 @@ impl Session {
                 let written = &self.config.written;
                 return Ok(Outcome::Rows(RecordBatch::try_from_iter([
                     ("key", strings(written.keys().cloned().map(Some))),
-                    (
-                        "value",
-                        strings(
-                            written.iter().map(|(key, value)| Some(shown(key, value).to_owned())),
-                        ),
-                    ),
+                    ("value", strings(written.iter().map(|(key, value)| Some(shown(key, value))))),
                 ])?));
             }
             Listing::Definition(name) => return self.definition(name).map(Outcome::Text),
@@ -163,7 +156,7 @@ impl Session {
         };
         let options = table.effective_options().into_iter();
         let options: Vec<String> = options
-            .map(|(key, value)| format!("{} = {}", string(key), string(shown(key, value))))
+            .map(|(key, value)| format!("{} = {}", string(key), string(&shown(key, value))))
             .collect();
         let (name, elements, options) =
             (quoted(&table.name.value), elements.join(",\n  "), options.join(",\n  "));
@@ -196,10 +189,6 @@ fn extras(kind: &ColumnKind) -> Option<String> {
             if *read_only { " VIRTUAL" } else { "" }
         )),
     }
-}
-
-fn shown<'a>(key: &str, value: &'a str) -> &'a str {
-    if SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)) { "******" } else { value }
 }
 
 fn strings(values: impl Iterator<Item = Option<String>>) -> ArrayRef {

@@ -41,6 +41,8 @@ pub struct TableSpec {
     pub metadata: Vec<MetadataColumn>,
     /// For each physical column, the `n` of `CHAR(n)` or `VARCHAR(n)`. May be empty.
     pub lengths: Vec<Option<usize>>,
+    /// The physical columns of `PRIMARY KEY`; empty if the table has none.
+    pub primary_key: Vec<usize>,
     /// The physical columns of `PARTITIONED BY`.
     pub partitioned_by: Vec<String>,
     /// The job's time zone.
@@ -54,6 +56,17 @@ pub struct MetadataColumn {
     pub field: FieldRef,
     /// What it holds, such as `file.path`.
     pub key: String,
+}
+
+/// When a sink that writes by primary key gets a change. Either way a batch has at most one change
+/// for each key, and a retraction in it deletes its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upserts {
+    /// As soon as it is made.
+    AtOnce,
+    /// If the query retracts rows, once a checkpoint that covers the change has completed. A sink
+    /// without transactions is then left with no row that a restart has undone.
+    AfterCheckpoint,
 }
 
 /// Why a table cannot be used as declared.
@@ -169,7 +182,14 @@ impl Connector {
 
     /// Whether the sink can take a row back.
     pub fn takes_retractions(&self) -> bool {
-        matches!(self.kind, Kind::Print(_) | Kind::Blackhole) || self.emits_retractions()
+        matches!(self.kind, Kind::Print(_) | Kind::Blackhole)
+            || self.emits_retractions()
+            || self.upserts().is_some()
+    }
+
+    /// How the sink takes changes, if it writes them by the table's primary key.
+    pub fn upserts(&self) -> Option<Upserts> {
+        None
     }
 
     /// A source of changes with these columns, numbered through the physical and then the metadata ones.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_connectors::secret::Secret;
 use millrace_runtime::did_you_mean;
 
 use super::TableError;
@@ -20,6 +21,12 @@ impl<'a> Options<'a> {
     pub fn text(&mut self, key: &str) -> Option<&'a str> {
         self.known.insert(key.into());
         self.given.get(key).map(String::as_str)
+    }
+
+    /// A credential, which may refer to the environment or to a file.
+    #[allow(dead_code)]
+    pub fn secret(&mut self, key: &str) -> Option<Secret> {
+        self.text(key).map(Secret::from)
     }
 
     /// The option's value as `parse` reads it; `expected` completes "must be …".

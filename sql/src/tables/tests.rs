@@ -18,6 +18,7 @@ fn spec(columns: &[(&str, DataType)], options: &str) -> TableSpec {
         physical: Schema::new(fields.collect::<Vec<_>>()).into(),
         metadata: Vec::new(),
         lengths: Vec::new(),
+        primary_key: Vec::new(),
         partitioned_by: Vec::new(),
         zone: Tz::UTC,
     }

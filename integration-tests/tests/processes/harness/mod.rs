@@ -2,14 +2,21 @@
 
 mod cluster;
 mod process;
+#[allow(dead_code)]
+mod proxy;
+#[allow(dead_code)]
+mod servers;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use process::{Process, Ran};
+pub use proxy::Proxy;
+#[allow(unused_imports)]
+pub use servers::{PASSWORD, S3_BUCKET, Server, free_port, installed};
 
 /// How long anything may take before it counts as a hang.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -49,22 +56,34 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 }
 
 /// A test's working folder and home. It is deleted unless the test fails.
-pub struct Sandbox(tempfile::TempDir);
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    environment: Mutex<Vec<(String, String)>>,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("millrace-test-").tempdir().unwrap())
+        let folder = tempfile::Builder::new().prefix("millrace-test-").tempdir().unwrap();
+        Self { folder, environment: Mutex::default() }
+    }
+
+    /// Gives these variables to every process that starts from now on.
+    #[allow(dead_code)]
+    pub fn set_env(&self, variables: impl IntoIterator<Item = (impl ToString, impl ToString)>) {
+        let variables = variables.into_iter().map(|(name, it)| (name.to_string(), it.to_string()));
+        self.environment.lock().unwrap().extend(variables);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     /// An executable, or an absolute path, that sees no other home and no other cluster.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(executable(program));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-        command.env("HOME", self.path("home")).current_dir(&self.0);
+        command.env("HOME", self.path("home")).current_dir(&self.folder);
+        command.envs(self.environment.lock().unwrap().clone());
         command
     }
 
@@ -84,7 +103,8 @@ impl Sandbox {
 
     /// The files under a folder, at any depth.
     pub fn files(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.0.path().join(folder)).into_iter().flatten().flatten();
+        let entries =
+            std::fs::read_dir(self.folder.path().join(folder)).into_iter().flatten().flatten();
         let paths = entries.map(|entry| entry.path());
         paths.flat_map(|path| if path.is_dir() { self.files(path) } else { vec![path] }).collect()
     }
@@ -107,8 +127,8 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.disable_cleanup(true);
-            eprintln!("The test's files and logs are in {}", self.0.path().display());
+            self.folder.disable_cleanup(true);
+            eprintln!("The test's files and logs are in {}", self.folder.path().display());
         }
     }
 }

@@ -29,6 +29,8 @@ use crate::error::{Error, Result};
 use crate::expr::{Compiled, compile};
 use crate::ops::remember::{RememberSpec, add_remember};
 use crate::ops::stateless::{AssignTime, AssignWindows, HoldTime, Limited, Repeat, Unnest, Values};
+use crate::ops::upsert::{UpsertSpec, add_upserts};
+use crate::tables::Upserts;
 
 pub(super) struct Emitter<'a> {
     job: &'a Job,
@@ -76,8 +78,21 @@ impl<'a> Emitter<'a> {
                 ),
             };
             let rows = self.outlet(output.root)?;
-            let named = self.renamed(&format!("{name} (columns)"), &[rows], output.schema.clone());
-            self.graph.sink(&numbered(name, &mut uses), named.forward(), sink);
+            let name = numbered(name, &mut uses);
+            let mut rows =
+                self.renamed(&format!("{name} (columns)"), &[rows], output.schema.clone());
+            if let Some(table) = &output.table
+                && let Some(upserts) = table.connector.upserts()
+            {
+                let spec = UpsertSpec {
+                    name: format!("{name} (by key)"),
+                    schema: output.schema.clone(),
+                    key: table.primary_key.clone(),
+                    waits: upserts == Upserts::AfterCheckpoint && self.plan[output.root].retracts,
+                };
+                rows = add_upserts(&mut self.graph, rows, spec);
+            }
+            self.graph.sink(&name, rows.forward(), sink);
         }
         Ok(())
     }

@@ -64,6 +64,7 @@ pub fn infer_table(path: &str, zone: Tz) -> Result<TableSpec, TableError> {
         physical: schema.into(),
         metadata: Vec::new(),
         lengths: Vec::new(),
+        primary_key: Vec::new(),
         partitioned_by: Vec::new(),
         zone,
     })
