@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use millrace_runtime::Result;
-use millrace_runtime::cluster::{CLUSTER_VARIABLE, Connection, JobManagers, Token};
+use millrace_runtime::cluster::{CLUSTER_VARIABLE, Connection, JobManagers, Tls, Token};
 
 use crate::text;
 
@@ -19,13 +19,37 @@ pub struct TokenArgs {
     pub token_file: Option<PathBuf>,
 }
 
+/// What every process of a cluster, and every caller, must agree on.
+#[derive(Clone, clap::Args)]
+pub struct AccessArgs {
+    #[command(flatten)]
+    pub token: TokenArgs,
+    /// Use TLS on every connection, with ca.crt and (for servers) tls.crt and tls.key from this
+    /// folder
+    #[arg(long, value_name = "DIR")]
+    pub tls_dir: Option<PathBuf>,
+}
+
+impl AccessArgs {
+    pub fn for_client(&self) -> Result<(Token, Tls)> {
+        Ok((Token::find(self.token.token_file.as_deref())?, Tls::new(self.tls_dir.as_deref())?))
+    }
+
+    /// Writes a token if the user has none.
+    pub fn for_server(&self) -> Result<(Token, Tls)> {
+        let tls = Tls::new(self.tls_dir.as_deref())?;
+        tls.check_for_serving()?;
+        Ok((Token::find_or_create(self.token.token_file.as_deref())?, tls))
+    }
+}
+
 #[derive(Clone, clap::Args)]
 pub struct ClusterArgs {
     /// The cluster's job managers, such as http://127.0.0.1:8081
     #[arg(long, env = CLUSTER_VARIABLE, value_name = "URL[,URL]")]
     cluster: Option<JobManagers>,
     #[command(flatten)]
-    token: TokenArgs,
+    access: AccessArgs,
 }
 
 impl ClusterArgs {
@@ -35,8 +59,12 @@ impl ClusterArgs {
     }
 
     pub async fn connect(&self) -> Result<Connection> {
-        let token = Token::find(self.token.token_file.as_deref())?;
-        self.cluster.clone().map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?.connect(&token).await
+        let (token, tls) = self.access.for_client()?;
+        self.cluster
+            .clone()
+            .map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?
+            .connect(&token, &tls)
+            .await
     }
 }
 

@@ -8,7 +8,7 @@ use millrace_runtime::{Error, IoContext, Result};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 
-use crate::client::{DEFAULT_ADDRESS, TokenArgs};
+use crate::client::{AccessArgs, DEFAULT_ADDRESS};
 use crate::{servers, text};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     #[command(flatten)]
-    token: TokenArgs,
+    access: AccessArgs,
 }
 
 /// A server that is ready.
@@ -40,11 +40,11 @@ struct Server {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let folder = servers::data_folder(args.data_dir.clone(), "cluster")?;
     let flags = ["jobmanager", "--listen", &args.listen];
-    let mut job_manager = start(&flags, &folder.join("jobmanager"), &args.token).await?;
+    let mut job_manager = start(&flags, &folder.join("jobmanager"), &args.access).await?;
     let url = job_manager.first_line.trim_start_matches(servers::LISTENING).to_owned();
     let flags = ["taskmanager", "--jobmanager", &url, "--slots", &args.slots.to_string()];
     let folders = (1..=args.taskmanagers).map(|n| folder.join(format!("taskmanager-{n}")));
-    let starts = folders.map(async |folder| start(&flags, &folder, &args.token).await);
+    let starts = folders.map(async |folder| start(&flags, &folder, &args.access).await);
     let mut task_managers = try_join_all(starts).await?;
     text::print(format!(
         "Cluster ready at {url} (task managers: {}, slots: {}). Ctrl-C stops it.",
@@ -68,12 +68,15 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn start(flags: &[&str], folder: &Path, token: &TokenArgs) -> Result<Server> {
+async fn start(flags: &[&str], folder: &Path, access: &AccessArgs) -> Result<Server> {
     let executable = servers::own_executable()?;
     let mut command = Command::new(&executable);
     command.args(flags).arg("--supervised").arg("--data-dir").arg(folder);
-    if let Some(file) = &token.token_file {
+    if let Some(file) = &access.token.token_file {
         command.arg("--token-file").arg(file);
+    }
+    if let Some(folder) = &access.tls_dir {
+        command.arg("--tls-dir").arg(folder);
     }
     // In a group of its own, Ctrl-C reaches it only by way of this process.
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);

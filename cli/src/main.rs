@@ -1,6 +1,7 @@
 //! The `millrace` command.
 
 mod attached;
+mod certificates;
 mod client;
 mod jobs;
 mod local_cluster;
@@ -57,6 +58,8 @@ enum Command {
     Taskmanager(servers::TaskManagerArgs),
     /// Print the cluster's token
     Token(client::PrintTokenArgs),
+    /// Write a folder of certificates for --tls-dir
+    Certificates(certificates::Args),
 }
 
 fn main() -> ExitCode {
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Jobmanager(args) => block_on(servers::job_manager(args)),
         Command::Taskmanager(args) => block_on(servers::task_manager(args)),
         Command::Token(args) => client::print_token(&args),
+        Command::Certificates(args) => certificates::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers, Token};
+use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers};
 use millrace_runtime::settings::parse_duration;
 use millrace_runtime::{Error, IoContext, Result, launch};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::client::{DEFAULT_ADDRESS, TokenArgs};
+use crate::client::{AccessArgs, DEFAULT_ADDRESS};
 use crate::text;
 
 /// The start of the line that a job manager prints when it is ready; its URL follows.
@@ -61,7 +61,7 @@ pub struct TaskManagerArgs {
 #[derive(clap::Args)]
 struct CommonArgs {
     #[command(flatten)]
-    token: TokenArgs,
+    access: AccessArgs,
     /// Stop when standard input closes, as it does when the parent process dies
     #[arg(long, hide = true)]
     supervised: bool,
@@ -69,21 +69,26 @@ struct CommonArgs {
 
 pub async fn job_manager(args: JobManagerArgs) -> Result<ExitCode> {
     launch::init_logging("info");
+    let (token, tls) = args.common.access.for_server()?;
+    let scheme = tls.scheme();
     let config = millrace_jobmanager::Config {
         listen: args.listen,
         data_folder: data_folder(args.data_dir, "jobmanager")?,
-        token: Token::find_or_create(args.common.token.token_file.as_deref())?,
+        token,
+        tls,
         heartbeat_timeout: args.heartbeat_timeout,
     };
-    let announce = |address| _ = text::print(format!("{LISTENING}http://{address}"));
+    let announce = |address| _ = text::print(format!("{LISTENING}{scheme}://{address}"));
     serve(millrace_jobmanager::run(config, announce), args.common.supervised).await
 }
 
 pub async fn task_manager(args: TaskManagerArgs) -> Result<ExitCode> {
     launch::init_logging("info");
+    let (token, tls) = args.common.access.for_server()?;
     let config = millrace_taskmanager::Config {
         job_managers: args.jobmanager,
-        token: Token::find_or_create(args.common.token.token_file.as_deref())?,
+        token,
+        tls,
         slots: args.slots,
         data_folder: data_folder(args.data_dir, "taskmanager")?,
         advertised_host: args.advertise,

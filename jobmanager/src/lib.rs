@@ -21,11 +21,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use millrace_runtime::cluster::{self, Token};
+use millrace_runtime::cluster::{self, Tls, Token};
 use millrace_runtime::{Error, IoContext, Result};
 use tokio::net::TcpListener;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 use self::driver::Driver;
 
@@ -37,6 +36,8 @@ pub struct Config {
     pub data_folder: PathBuf,
     /// What callers must show.
     pub token: Token,
+    /// For every connection.
+    pub tls: Tls,
     /// How long a task manager or worker may leave a heartbeat unanswered.
     pub heartbeat_timeout: Duration,
 }
@@ -60,10 +61,7 @@ pub async fn run(config: Config, on_ready: impl FnOnce(SocketAddr)) -> Result<()
         .accept_http1(true)
         .http2_keepalive_interval(Some(config.heartbeat_timeout / 4))
         .http2_keepalive_timeout(Some(config.heartbeat_timeout))
-        .serve_with_incoming(
-            api::router(cluster, config.token),
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-        );
+        .serve_with_incoming(api::router(cluster, config.token), config.tls.accept(listener)?);
     on_ready(address);
     tokio::select! {
         driven = driver.run() => driven,

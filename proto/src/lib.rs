@@ -1,5 +1,6 @@
 //! Millrace's gRPC contracts and stored metadata, generated from the files in `millrace/`.
 
+#![allow(clippy::large_enum_variant, reason = "generated code")]
 #![allow(missing_docs, reason = "generated code; the .proto files carry the documentation")]
 
 tonic::include_proto!("millrace");

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_runtime::cluster::artifacts::ArtifactStore;
-use millrace_runtime::cluster::{self, JobManagers, Token};
+use millrace_runtime::cluster::{self, JobManagers, Tls, Token};
 use millrace_runtime::{IoContext, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -26,6 +26,8 @@ pub struct Config {
     pub job_managers: JobManagers,
     /// The cluster's token.
     pub token: Token,
+    /// For every connection, the workers' included.
+    pub tls: Tls,
     /// How many subtasks may run here, over all jobs.
     pub slots: u32,
     /// Holds cached artifacts and the workers' local state.

@@ -136,6 +136,7 @@ fn mode(session: &Session, start: StartProcess, folder: &Path) -> Mode {
         assignment: start.assignment,
         job_manager: session.connection.url.to_string(),
         token: config.token.reveal().to_owned(),
+        tls_folder: config.tls.folder().map(|folder| folder.display().to_string()),
         folder: folder.join("state").display().to_string(),
         bind_host: config.bind_host.as_ref().unwrap_or(&session.host).clone(),
         advertised_host: session.host.clone(),

@@ -31,7 +31,7 @@ pub async fn run(
     mut on_registered: impl FnMut(&str),
 ) -> Result<Infallible> {
     let config = &manager.config;
-    let connection = config.job_managers.connect(&config.token).await?;
+    let connection = config.job_managers.connect(&config.token, &config.tls).await?;
     let host = match &config.advertised_host {
         Some(host) => host.clone(),
         None => facing_address(&connection).await.map(|ip| ip.to_string()).map_err(|cause| {

@@ -10,7 +10,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Status};
 
-use super::{TOKEN_VARIABLE, Token};
+use super::tls::root_cause;
+use super::{TOKEN_VARIABLE, Tls, Token};
 use crate::{Error, Result};
 
 /// The largest control message. A checkpoint's metadata travels in one.
@@ -47,7 +48,7 @@ impl FromStr for JobManagers {
         let parse = |text: &str| {
             let scheme = if text.contains("://") { "" } else { "http://" };
             let url = format!("{scheme}{text}").parse::<Uri>().ok();
-            url.filter(|url| url.scheme_str() == Some("http")).ok_or_else(|| {
+            url.filter(|url| matches!(url.scheme_str(), Some("http" | "https"))).ok_or_else(|| {
                 Error::Invalid(format!("`{text}` is not of the form http://HOST:PORT"))
             })
         };
@@ -57,19 +58,22 @@ impl FromStr for JobManagers {
 
 impl JobManagers {
     /// Connects to the first that answers.
-    pub async fn connect(&self, token: &Token) -> Result<Connection> {
+    pub async fn connect(&self, token: &Token, tls: &Tls) -> Result<Connection> {
         let mut failures = Vec::new();
         for url in &self.0 {
-            let endpoint = Endpoint::from(url.clone())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .keep_alive_timeout(PING_TIMEOUT);
-            match endpoint.connect().await {
+            let tune = |endpoint: Endpoint| {
+                endpoint
+                    .connect_timeout(CONNECT_TIMEOUT)
+                    .http2_keep_alive_interval(PING_INTERVAL)
+                    .keep_alive_timeout(PING_TIMEOUT)
+            };
+            match tls.connect(url, tune).await {
                 Ok(channel) => {
                     let transport = InterceptedService::new(channel, token.clone());
                     return Ok(Connection { url: url.clone(), transport });
                 }
-                Err(error) => failures.push(format!("{url} ({})", root_cause(&error))),
+                Err(error) if error.is_transient() => failures.push(format!("{url} ({error})")),
+                Err(error) => return Err(error),
             }
         }
         Err(Error::Unavailable(format!(
@@ -124,8 +128,4 @@ impl From<Error> for Status {
         let code = if error.is_transient() { Code::Unavailable } else { Code::FailedPrecondition };
         Self::new(code, error.to_string())
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -1,13 +1,15 @@
-//! What the processes of a cluster have in common: the token, connections and artifacts.
+//! What the processes of a cluster have in common: the token, TLS, connections and artifacts.
 
 pub mod artifacts;
 mod connection;
+mod tls;
 mod token;
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
 pub use connection::{Connection, JobManagers, MAX_MESSAGE_BYTES, PROCESS_HEADER, Transport};
+pub use tls::{Accepted, Tls};
 pub use token::{Access, TOKEN_VARIABLE, Token};
 
 use crate::{Error, IoContext, Result};

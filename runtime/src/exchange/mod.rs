@@ -17,7 +17,7 @@ pub use keyed::{Codec, Keyed, Routes};
 pub(crate) use keyed::{KeyedShuffle, Shuffle};
 use millrace_proto::ChannelId;
 pub use network::Network;
-pub(crate) use network::{Inboxes, Peer, serve};
+pub(crate) use network::{Credentials, Inboxes, Peer, serve};
 use tokio::sync::mpsc;
 pub use unkeyed::Addressed;
 pub(crate) use unkeyed::{AddressedShuffle, Broadcast};

@@ -8,14 +8,15 @@ use futures::{StreamExt, TryStreamExt};
 use millrace_proto::exchange_client::ExchangeClient;
 use millrace_proto::exchange_server::{Exchange, ExchangeServer};
 use millrace_proto::{self as proto, ChannelId, Frame, frame};
+use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Credit, Delivery, Element, Inbox, Mail, Marker, Receipt};
+use crate::cluster::Tls;
 use crate::sink::Attempt;
 use crate::{Error, Result};
 
@@ -33,8 +34,23 @@ pub struct Network {
     pub listener: TcpListener,
     /// The same, as the others must address it.
     pub url: String,
-    /// The cluster's token, which every stream must present.
+    /// The cluster's token, from which each stream's pass is derived.
     pub token: String,
+    /// For streams in both directions.
+    pub tls: Tls,
+}
+
+/// What a worker needs to call the others.
+#[derive(Default)]
+pub(crate) struct Credentials {
+    token: String,
+    tls: Tls,
+}
+
+impl Network {
+    pub(crate) fn credentials(&self) -> Credentials {
+        Credentials { token: self.token.clone(), tls: self.tls.clone() }
+    }
 }
 
 /// Each local task's inbox and number of channels, by its first node and subtask.
@@ -42,7 +58,7 @@ pub(crate) type Inboxes = HashMap<(u32, u32), (Inbox, usize)>;
 
 /// Proves that the caller is a worker of this cluster, of this job and of this very attempt.
 fn pass(token: &str, attempt: &Attempt) -> Vec<u8> {
-    format!("{} {} {token}", attempt.lineage, attempt.epoch).into_bytes()
+    Sha256::digest(format!("{} {} {token}", attempt.lineage, attempt.epoch)).to_vec()
 }
 
 /// Receives from other workers until dropped.
@@ -54,7 +70,7 @@ pub(crate) async fn serve(network: Network, attempt: Attempt, inboxes: Arc<Inbox
         .max_frame_size(MAX_FRAME)
         .serve_with_incoming(
             ExchangeServer::new(receiver).max_decoding_message_size(2 * MAX_BATCH_BYTES),
-            TcpIncoming::from(network.listener).with_nodelay(Some(true)),
+            network.tls.accept(network.listener)?,
         )
         .await
         .map_err(|cause| Error::Unavailable(format!("cannot serve {}: {cause}", network.url)))
@@ -125,27 +141,29 @@ impl Peer {
     /// ends with an error.
     pub fn connect(
         url: String,
-        token: &str,
+        credentials: &Credentials,
         attempt: &Attempt,
         credits: HashMap<ChannelId, Arc<Credit>>,
     ) -> (Self, impl Future<Output = Result<()>> + use<>) {
         let (frames, queued) = mpsc::unbounded_channel();
         let mut request = Request::new(UnboundedReceiverStream::new(queued));
-        let pass = tonic::metadata::MetadataValue::from_bytes(&pass(token, attempt));
+        let pass = tonic::metadata::MetadataValue::from_bytes(&pass(&credentials.token, attempt));
         request.metadata_mut().insert_bin(PASS_HEADER, pass);
-        let keep_open = frames.clone();
+        let (keep_open, tls) = (frames.clone(), credentials.tls.clone());
         let transfer = async move {
             // If the stream ended with a failed slot, the peer's complaint could hide the cause.
             let _keep_open = keep_open;
             let lost = |cause: &dyn std::fmt::Display| {
                 Error::Unavailable(format!("lost the connection to the worker at {url}: {cause}"))
             };
-            let endpoint = Endpoint::from_shared(url.clone()).map_err(|cause| lost(&cause))?;
-            let endpoint = endpoint
-                .connect_timeout(PATIENCE)
-                .http2_keep_alive_interval(PATIENCE)
-                .keep_alive_timeout(3 * PATIENCE);
-            let connection = endpoint.connect().await.map_err(|cause| lost(&cause))?;
+            let address = url.parse().map_err(|cause| lost(&cause))?;
+            let tune = |endpoint: Endpoint| {
+                endpoint
+                    .connect_timeout(PATIENCE)
+                    .http2_keep_alive_interval(PATIENCE)
+                    .keep_alive_timeout(3 * PATIENCE)
+            };
+            let connection = tls.connect(&address, tune).await.map_err(|cause| lost(&cause))?;
             let response = ExchangeClient::new(connection).transfer(request).await;
             let mut receipts = response.map_err(|status| lost(&status.message()))?.into_inner();
             while let Some(receipt) = receipts.message().await.map_err(|s| lost(&s.message()))? {

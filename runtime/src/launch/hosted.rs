@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use crate::cluster::{JobManagers, PROCESS_HEADER, Token};
+use crate::cluster::{JobManagers, PROCESS_HEADER, Tls, Token};
 use crate::exchange::Network;
 use crate::graph::Graph;
 use crate::worker::{Worker, failure_event};
@@ -92,14 +92,15 @@ fn describe(graph: &Graph) -> Result<Description> {
 
 async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
     let token = Token::new(&launch.token)?;
-    let connection = launch.job_manager.parse::<JobManagers>()?.connect(&token).await?;
+    let tls = Tls::new(launch.tls_folder.as_deref().map(Path::new))?;
+    let connection = launch.job_manager.parse::<JobManagers>()?.connect(&token, &tls).await?;
     let (events, said) = mpsc::unbounded_channel();
     let mut request = tonic::Request::new(UnboundedReceiverStream::new(said));
     let process = launch.process.parse().map_err(|_| Error::Internal("bad process id".into()))?;
     request.metadata_mut().insert(PROCESS_HEADER, process);
     let commands = connection.hosting().attach(request).await?.into_inner();
     let mut commands = tokio_stream::StreamExt::map_while(commands, Result::ok).boxed();
-    match async { Ok((graph?, prepare(&launch).await?)) }.await {
+    match async { Ok((graph?, prepare(&launch, tls).await?)) }.await {
         Ok((graph, network)) => {
             let (graph, folder) = (Arc::new(graph), launch.folder.into());
             Worker { graph, folder, network, commands, events }.run().await;
@@ -112,7 +113,7 @@ async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
     Ok(())
 }
 
-async fn prepare(launch: &WorkerLaunch) -> Result<Option<Network>> {
+async fn prepare(launch: &WorkerLaunch, tls: Tls) -> Result<Option<Network>> {
     let assignment = launch.assignment.clone().unwrap_or_default();
     // The job manager has made the folder. State that went anywhere else could not be restored.
     if !Path::new(&assignment.checkpoint_folder).is_dir() {
@@ -136,7 +137,7 @@ async fn prepare(launch: &WorkerLaunch) -> Result<Option<Network>> {
         Ok(address) => format!("http://[{address}]:{port}"),
         Err(_) => format!("http://{}:{port}", launch.advertised_host),
     };
-    Ok(Some(Network { listener, url, token: launch.token.clone() }))
+    Ok(Some(Network { listener, url, token: launch.token.clone(), tls }))
 }
 
 async fn listen(launch: &WorkerLaunch) -> std::io::Result<(TcpListener, u16)> {

@@ -92,8 +92,8 @@ impl Worker {
         let storage =
             prepare.checkpoint_folder.as_ref().map(|f| Storage::open(f.as_ref())).transpose()?;
         let mut wiring = Wiring::new(self.graph.clone(), &prepare)?;
-        let (exchange_url, token) =
-            self.network.as_ref().map(|n| (n.url.clone(), n.token.clone())).unwrap_or_default();
+        let (exchange_url, credentials) =
+            self.network.as_ref().map(|n| (n.url.clone(), n.credentials())).unwrap_or_default();
         if let Some(network) = self.network.take() {
             connections.spawn(exchange::serve(network, attempt.clone(), wiring.inboxes.clone()));
         }
@@ -111,7 +111,7 @@ impl Worker {
         let Some(Command::Start(start)) = self.next_command().await else { return Ok(()) };
         let budget = Budget::new(self.graph.settings.memory_budget);
         let channels =
-            wiring.connect(&start.exchange_urls, &token, &attempt, &budget, connections)?;
+            wiring.connect(&start.exchange_urls, &credentials, &attempt, &budget, connections)?;
         let (reporter, reports) = mpsc::unbounded_channel();
         let metrics = WorkerMetrics::new(self.graph.clone(), wiring.subtasks.clone());
         let readers = Arc::default();

@@ -8,7 +8,7 @@ use millrace_proto::{ChannelId, Prepare};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
 
-use crate::exchange::{Channel, Credit, Inboxes, Mail, Path, Peer};
+use crate::exchange::{Channel, Credentials, Credit, Inboxes, Mail, Path, Peer};
 use crate::graph::{Graph, Node};
 use crate::keys::KEY_GROUPS;
 use crate::sink::Attempt;
@@ -82,7 +82,7 @@ impl Wiring {
     pub fn connect(
         &self,
         urls: &[String],
-        token: &str,
+        credentials: &Credentials,
         attempt: &Attempt,
         budget: &Budget,
         connections: &mut JoinSet<Result<()>>,
@@ -104,7 +104,7 @@ impl Wiring {
         for (worker, credits) in remote {
             let url =
                 urls.get(worker).ok_or_else(|| Error::Internal("a worker has no URL".into()))?;
-            let (peer, transfer) = Peer::connect(url.clone(), token, attempt, credits);
+            let (peer, transfer) = Peer::connect(url.clone(), credentials, attempt, credits);
             connections.spawn(transfer);
             peers.insert(worker, peer);
         }

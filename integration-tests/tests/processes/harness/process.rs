@@ -66,7 +66,7 @@ impl Process {
         eventually("a server to start", || {
             assert!(!self.has_ended(), "the server has stopped: {}", self.stderr());
             let line = self.stdout().split_once('\n')?.0.to_owned();
-            line.split(' ').find(|word| word.starts_with("http://")).map(String::from)
+            line.split(' ').find(|word| word.contains("://")).map(String::from)
         })
     }
 
