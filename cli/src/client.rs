@@ -1,10 +1,12 @@
 //! Finding a cluster and its token.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use millrace_runtime::Result;
 use millrace_runtime::cluster::{CLUSTER_VARIABLE, Connection, JobManagers, Tls, Token};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::text;
 
@@ -80,4 +82,13 @@ pub struct PrintTokenArgs {
 pub fn print_token(args: &PrintTokenArgs) -> Result<ExitCode> {
     let token = Token::find(args.token.token_file.as_deref())?;
     text::print(if args.read_only { token.read_only() } else { token }.reveal())
+}
+
+/// The link logs in only if a person reads it: any other output may end up in a log.
+pub fn print_dashboard(url: &str, token: &Token) -> Result<ExitCode> {
+    if !std::io::stdout().is_terminal() {
+        return text::print(format!("Dashboard: {url}/"));
+    }
+    let token = utf8_percent_encode(token.reveal(), NON_ALPHANUMERIC);
+    text::print(format!("Dashboard: {url}/#token={token}"))
 }

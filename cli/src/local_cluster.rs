@@ -8,7 +8,7 @@ use millrace_runtime::{Error, IoContext, Result};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 
-use crate::client::{AccessArgs, DEFAULT_ADDRESS};
+use crate::client::{self, AccessArgs, DEFAULT_ADDRESS};
 use crate::{servers, text};
 
 #[derive(clap::Args)]
@@ -51,6 +51,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         args.taskmanagers,
         args.taskmanagers * args.slots
     ))?;
+    client::print_dashboard(&url, &args.access.for_client()?.0)?;
 
     // Jobs survive the loss of a task manager, so the cluster goes on while it has any.
     let all_lost = join_all(task_managers.iter_mut().map(|server| server.child.wait()));
@@ -72,6 +73,8 @@ async fn start(flags: &[&str], folder: &Path, access: &AccessArgs) -> Result<Ser
     let executable = servers::own_executable()?;
     let mut command = Command::new(&executable);
     command.args(flags).arg("--supervised").arg("--data-dir").arg(folder);
+    // The file's sections for servers describe another cluster.
+    command.args(["--config", "/dev/null"]);
     if let Some(file) = &access.token.token_file {
         command.arg("--token-file").arg(file);
     }

@@ -3,6 +3,8 @@
 mod attached;
 mod certificates;
 mod client;
+mod config;
+mod help;
 mod jobs;
 mod local_cluster;
 mod new;
@@ -14,13 +16,17 @@ mod text;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use millrace_runtime::control::Outcome;
 use millrace_runtime::{Error, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The exit code if the same request would be refused again. It is clap's too.
+const REFUSED: u8 = 2;
+/// The exit code if trying again later may help.
+const UNAVAILABLE: u8 = 3;
 /// The exit code after Ctrl-C or a cancellation.
 const INTERRUPTED: u8 = 130;
 
@@ -60,10 +66,34 @@ enum Command {
     Token(client::PrintTokenArgs),
     /// Write a folder of certificates for --tls-dir
     Certificates(certificates::Args),
+    /// Print the script with which a shell completes commands and flags
+    Completions(help::CompletionArgs),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    parse().and_then(run).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        match error {
+            Error::Invalid(_) => REFUSED.into(),
+            Error::Unavailable(_) => UNAVAILABLE.into(),
+            _ => ExitCode::FAILURE,
+        }
+    })
+}
+
+fn definition() -> clap::Command {
+    help::with_examples(config::with_variables(Cli::command()))
+}
+
+fn parse() -> Result<Cli> {
+    let definition = definition();
+    let words = config::complete(&definition, std::env::args_os().collect())?;
+    let matches = definition.get_matches_from(words);
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    match cli.command {
         Command::Sql(args) => sql::run(args).map(exit_code),
         Command::Submit(args) => block_on(submit::run(args)),
         Command::List(args) => block_on(jobs::list(args)),
@@ -77,11 +107,8 @@ fn main() -> ExitCode {
         Command::Taskmanager(args) => block_on(servers::task_manager(args)),
         Command::Token(args) => client::print_token(&args),
         Command::Certificates(args) => certificates::run(&args),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
-        ExitCode::FAILURE
-    })
+        Command::Completions(args) => help::completions(&args),
+    }
 }
 
 fn exit_code(outcome: Outcome) -> ExitCode {

@@ -5,6 +5,7 @@
 mod bad_input;
 mod bounded_examples;
 mod commands;
+mod configuration;
 mod conformance;
 mod connectors;
 mod harness;
@@ -14,6 +15,7 @@ mod payments;
 mod random_queries;
 mod recovery;
 mod reruns;
+mod security;
 mod sql_command;
 mod sql_recovery;
 mod streaming_examples;

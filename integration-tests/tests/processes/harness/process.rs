@@ -95,7 +95,7 @@ impl Ran {
     /// Checks that the process failed, with each of `phrases` in its message.
     #[track_caller]
     pub fn failed(self, phrases: &[&str]) -> Self {
-        assert_eq!(self.code, Some(1), "{}", self.stderr);
+        assert!(matches!(self.code, Some(1..=3)), "{:?}: {}", self.code, self.stderr);
         for phrase in phrases {
             assert!(self.stderr.contains(phrase), "`{phrase}` is not in: {}", self.stderr);
         }
