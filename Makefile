@@ -26,6 +26,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/spill.py
 	benchmarks/race_sql.py --millrace target/release/millrace
 	benchmarks/growth.py
+	benchmarks/startup.py
 
 setup:
 	@scripts/setup.sh
