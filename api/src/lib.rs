@@ -134,8 +134,8 @@ pub fn run(name: &str, build: impl FnOnce(&Job) -> Result<()>) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     match launch::execute(graph, fresh) {
-        Ok(Outcome::Finished) => ExitCode::SUCCESS,
-        Ok(Outcome::Cancelled) => ExitCode::from(130),
+        Ok(Outcome::Finished | Outcome::Stopped) => ExitCode::SUCCESS,
+        Ok(Outcome::Cancelled | Outcome::Suspended) => ExitCode::from(130),
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE

@@ -113,8 +113,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
 
 fn exit_code(outcome: Outcome) -> ExitCode {
     match outcome {
-        Outcome::Finished => ExitCode::SUCCESS,
-        Outcome::Cancelled => INTERRUPTED.into(),
+        Outcome::Finished | Outcome::Stopped => ExitCode::SUCCESS,
+        Outcome::Cancelled | Outcome::Suspended => INTERRUPTED.into(),
     }
 }
 

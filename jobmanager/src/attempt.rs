@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use millrace_proto::{Assignment, JobRecord, JobStatus};
 use millrace_runtime::Result;
-use millrace_runtime::checkpoint::Storage;
-use millrace_runtime::control::{self, Outcome, Plan};
+use millrace_runtime::checkpoint::{CheckpointKey, Storage};
+use millrace_runtime::control::{self, Entry, Outcome, Plan};
 use tokio_util::sync::CancellationToken;
 
 use crate::driver::Cluster;
@@ -34,7 +34,7 @@ impl Attempt {
         let mut workers = Vec::new();
         let ending = match self.steer(&mut workers).await {
             Ok(Outcome::Finished) => Ending::Finished(crate::now()),
-            Ok(Outcome::Cancelled) => Ending::Aborted,
+            Ok(_) => Ending::Aborted,
             Err(error) if error.is_transient() => Ending::Transient(error.to_string()),
             Err(error) => Ending::Fatal(error.to_string()),
         };
@@ -54,13 +54,20 @@ impl Attempt {
     async fn steer(&self, workers: &mut Vec<Process>) -> Result<Outcome> {
         let (status, epoch) = (&self.status, self.record.epoch);
         let description = self.record.description.clone().unwrap_or_default();
-        let storage = Storage::open(status.checkpoint_folder.as_ref())?;
+        let storage = Storage::open(&status.checkpoint_folder.parse()?)?;
+        let checkpoint = match (storage.latest().await?, status.last_checkpoint) {
+            (None, Some(last)) => Some(storage.load(CheckpointKey { epoch, id: last.id }).await?),
+            (latest, _) => latest,
+        };
+        let is_restart = status.restarts > 0 || status.last_checkpoint.is_some();
         let plan = Plan {
             lineage: self.record.lineage.clone(),
-            last_epoch: epoch.saturating_sub(1),
+            epoch: epoch.max(checkpoint.as_ref().map_or(0, |last| last.epoch + 1)),
             fingerprint: description.fingerprint,
-            restored: storage.latest_since(status.last_checkpoint.map(|last| last.id)).await?,
-            is_restart: status.restarts > 0 || status.last_checkpoint.is_some(),
+            checkpoint,
+            entry: if is_restart { Entry::Restart } else { Entry::First },
+            timeout: Duration::from_millis(description.checkpoint_timeout_ms),
+            record: Arc::new(|_| Box::pin(async { Ok(()) })),
             storage: Some(storage),
             interval: Duration::from_millis(description.checkpoint_interval_ms),
             retained: description.retained_checkpoints.max(1) as usize,
@@ -83,7 +90,7 @@ impl Attempt {
             links.push(link);
         }
         self.cluster.tables.open(&status.id, &mut links);
-        control::run_attempt(plan, links, &self.abort, |update| {
+        control::run_attempt(plan, links, control::remote().1, &self.abort, |update| {
             self.cluster.tell(Event::Updated { job: status.id.clone(), epoch, update });
         })
         .await

@@ -1,6 +1,6 @@
 //! Turns a submission into a job, or says why not.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use millrace_proto::described::Kind as Said;
@@ -10,6 +10,7 @@ use millrace_proto::{
 };
 use millrace_runtime::checkpoint::Storage;
 use millrace_runtime::keys::KEY_GROUPS;
+use millrace_runtime::location::Location;
 use millrace_runtime::{Error, Result, launch};
 use tokio::time::{Instant, timeout_at};
 
@@ -38,14 +39,14 @@ pub async fn submit(cluster: Cluster, submission: Submission) -> Result<JobStatu
         return Err(Error::Invalid(format!("the parallelism must be from 1 to {KEY_GROUPS}")));
     }
     let id = crate::new_id();
-    let parent = description.checkpoint_dir.as_ref().map(PathBuf::from);
-    let folder = parent.unwrap_or_else(|| cluster.checkpoints.clone()).join(&id);
+    let parent = description.checkpoint_dir.as_deref().map(str::parse).transpose()?;
+    let folder = parent.unwrap_or_else(|| Location::Local(cluster.checkpoints.clone())).join(&id);
     let status = JobStatus {
         id: id.clone(),
         name: description.name.clone(),
         parallelism,
         submitted_at: crate::now(),
-        checkpoint_folder: folder.display().to_string(),
+        checkpoint_folder: folder.to_string(),
         ..JobStatus::default()
     };
     let (program, description, status) = (Some(program), Some(description), Some(status));
@@ -59,7 +60,7 @@ pub async fn submit(cluster: Cluster, submission: Submission) -> Result<JobStatu
             let jobs = cluster.overview.borrow().jobs.clone();
             let is_owner = |job: &&JobStatus| Path::new(savepoint).ends_with(&job.id);
             scheduler::refuse_twin(jobs.iter().filter(is_owner))?;
-            record.lineage = storage.adopt(savepoint.as_ref()).await?.lineage;
+            record.lineage = storage.import(&savepoint.parse()?, false).await?.lineage;
         }
         patiently(&cluster, || cluster.submit(record.clone())).await
     };
@@ -67,8 +68,8 @@ pub async fn submit(cluster: Cluster, submission: Submission) -> Result<JobStatu
         Ok(()) => cluster.find(&id),
         Err(error) => {
             // After a transient error the job may have been stored, and needs its folder.
-            if !error.is_transient() {
-                let _ = tokio::fs::remove_dir_all(&folder).await;
+            if let Some(folder) = folder.as_path().filter(|_| !error.is_transient()) {
+                let _ = tokio::fs::remove_dir_all(folder).await;
             }
             Err(error)
         }

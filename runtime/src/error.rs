@@ -1,6 +1,7 @@
 //! What can go wrong in a job, and whether a restart can help.
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// The result of anything that the engine does.
@@ -73,6 +74,8 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::InOperator { cause, .. } => cause.is_transient(),
+            // The disk is full or failing, and the next attempt may get room or another host.
+            Self::LocalState(cause) => cause.kind() == rocksdb::ErrorKind::IOError,
             other => matches!(other, Self::Unavailable(_)),
         }
     }
@@ -102,7 +105,7 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
-/// Adds the action and the path to an I/O error.
+/// Adds the action and the path to an I/O error. A full disk is a failure that may pass.
 pub trait IoContext<T> {
     /// `action` completes "cannot … PATH".
     fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
@@ -110,10 +113,11 @@ pub trait IoContext<T> {
 
 impl<T> IoContext<T> for std::io::Result<T> {
     fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|cause| Error::Io {
-            action,
-            path: path.as_ref().to_owned(),
-            cause: cause.to_string(),
+        self.map_err(|cause| {
+            let is_full = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+            let (path, cause) = (path.as_ref().to_owned(), cause.to_string());
+            let error = Error::Io { action, path, cause };
+            if is_full { Error::Unavailable(format!("{error}. Make room there")) } else { error }
         })
     }
 }

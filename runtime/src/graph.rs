@@ -5,18 +5,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_proto::{NodeKind, Route};
+use prost::Message;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::batch::{Batch, Rows};
 use crate::exchange::{AddressedShuffle, Broadcast, Codec, Keyed, KeyedShuffle, Shuffle};
+use crate::location::Location;
 use crate::metrics::ShowKey;
 use crate::operator::{Context, Operator};
 use crate::query::ParseKey;
 use crate::settings::Settings;
 use crate::sink::Sink;
 use crate::source::Source;
+use crate::state::{Content, Migration};
 use crate::time::Timestamp;
 use crate::{Error, Result};
+
+/// How every sink's layout starts.
+pub(crate) const SINK_LAYOUT: &str = "sink to ";
 
 type Factory = dyn Fn(&mut Context<'_>) -> Result<Box<dyn Operator>> + Send + Sync;
 
@@ -96,6 +102,8 @@ pub(crate) struct Node {
     pub name: String,
     /// Present for every node that takes part in checkpoints.
     pub layout: Option<String>,
+    /// The parts of its state that `layout` leaves out.
+    pub contents: Vec<Content>,
     pub role: Role,
     pub inputs: Vec<Edge>,
 }
@@ -130,6 +138,8 @@ pub struct Graph {
     pub definition: String,
     /// Where the clock of a job under test stands.
     pub(crate) stopped_clock: Option<Timestamp>,
+    /// The ways in which stored types may have changed.
+    pub migrations: Vec<Migration>,
     pub(crate) nodes: Vec<Node>,
     /// The nodes that can be asked for a key.
     pub(crate) tables: Vec<(usize, ParseKey)>,
@@ -143,6 +153,7 @@ impl Graph {
             settings,
             definition: String::new(),
             stopped_clock: None,
+            migrations: Vec::new(),
             nodes: Vec::new(),
             tables: Vec::new(),
         }
@@ -180,9 +191,14 @@ impl Graph {
         self.add(name, Some(layout), operator(create), inputs.into_iter().collect())
     }
 
+    /// Declares a part of the state of the node of `outlet`, which its layout leaves out.
+    pub fn declare(&mut self, outlet: Outlet, content: Content) {
+        self.nodes[outlet.node].contents.push(content);
+    }
+
     /// Adds a sink. Its pending output is restored by `name`, and only to the same destination.
     pub fn sink(&mut self, name: &str, input: Edge, sink: Arc<dyn Sink>) {
-        let layout = format!("sink to {}", sink.destination().as_deref().unwrap_or("nowhere"));
+        let layout = SINK_LAYOUT.to_owned() + sink.destination().as_deref().unwrap_or("nowhere");
         self.add(name, Some(&layout), Role::Sink(sink), vec![input]);
     }
 
@@ -235,6 +251,9 @@ impl Graph {
         for node in &self.nodes {
             let layout = node.layout.as_deref().unwrap_or_default();
             hasher.update(format!("\0{}\0{layout}", node.name).as_bytes());
+            for Content { described, .. } in &node.contents {
+                hasher.update(&described.encode_to_vec());
+            }
             for Edge { from, shuffle, .. } in &node.inputs {
                 hasher.update(
                     format!("\0{} {} {}", from.node, from.port, shuffle.is_some()).as_bytes(),
@@ -252,7 +271,9 @@ impl Graph {
             ));
         }
         let outputs = self.sinks().filter_map(|(_, sink)| sink.destination().map(PathBuf::from));
-        let checkpoints = self.settings.checkpoint_dir.iter().flat_map(std::path::absolute);
+        let checkpoints = [&self.settings.checkpoint_dir, &self.settings.savepoint_dir];
+        let checkpoints = checkpoints.into_iter().flatten().filter_map(Location::as_path);
+        let checkpoints = checkpoints.flat_map(std::path::absolute);
         for folder in outputs.chain(checkpoints) {
             if let Some((name, _)) = self.sources().find(|(_, source)| source.would_read(&folder)) {
                 return Err(Error::Invalid(format!(
@@ -301,7 +322,7 @@ impl Graph {
 
     fn add(&mut self, name: &str, layout: Option<&str>, role: Role, inputs: Vec<Edge>) -> Outlet {
         let (name, layout) = (name.to_owned(), layout.map(str::to_owned));
-        self.nodes.push(Node { name, layout, role, inputs });
+        self.nodes.push(Node { name, layout, contents: Vec::new(), role, inputs });
         Outlet { node: self.nodes.len() - 1, port: 0 }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::keys::KEY_GROUPS;
+use crate::location::Location;
 use crate::{Error, Result, did_you_mean};
 
 const MIN_MEMORY: usize = 16 << 20;
@@ -19,7 +20,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "execution.checkpointing.min-pause",
     "execution.checkpointing.mode",
     "execution.checkpointing.storage",
-    "execution.checkpointing.timeout",
     "execution.checkpointing.tolerable-failed-checkpoints",
     "execution.checkpointing.unaligned",
     "jobmanager.memory.",
@@ -44,7 +44,17 @@ pub struct Settings {
     /// `execution.checkpointing.interval`.
     pub checkpoint_interval: Duration,
     /// `execution.checkpointing.dir`: holds a subfolder for each job.
-    pub checkpoint_dir: Option<PathBuf>,
+    pub checkpoint_dir: Option<Location>,
+    /// `execution.checkpointing.timeout`.
+    pub checkpoint_timeout: Duration,
+    /// `execution.checkpointing.savepoint-dir`: where savepoints go. If it is set, an embedded job
+    /// that is interrupted stops with one.
+    pub savepoint_dir: Option<Location>,
+    /// `execution.state-recovery.path`: the savepoint to start from.
+    pub savepoint: Option<Location>,
+    /// `execution.state-recovery.ignore-unclaimed-state`: start without state that the job has no
+    /// place for.
+    pub may_drop_state: bool,
     /// `execution.checkpointing.num-retained`.
     pub retained_checkpoints: usize,
     /// `taskmanager.memory.managed.size`: one worker's budget for state and network buffers.
@@ -60,6 +70,10 @@ impl Default for Settings {
             parallelism: None,
             checkpoint_interval: Duration::from_secs(10),
             checkpoint_dir: None,
+            checkpoint_timeout: Duration::from_secs(600),
+            savepoint_dir: None,
+            savepoint: None,
+            may_drop_state: false,
             retained_checkpoints: 1,
             memory_budget: 2 << 30,
             has_metrics: true,
@@ -78,13 +92,17 @@ pub enum Effect {
 
 impl Settings {
     /// The names that have an effect.
-    pub const NAMES: [&str; 7] = [
+    pub const NAMES: [&str; 11] = [
         "pipeline.name",
         "metrics.enabled",
         "parallelism.default",
         "execution.checkpointing.interval",
         "execution.checkpointing.dir",
         "execution.checkpointing.num-retained",
+        "execution.checkpointing.timeout",
+        "execution.checkpointing.savepoint-dir",
+        "execution.state-recovery.path",
+        "execution.state-recovery.ignore-unclaimed-state",
         "taskmanager.memory.managed.size",
     ];
 
@@ -97,6 +115,12 @@ impl Settings {
             let count = value.trim().parse().ok().filter(|count| (1..=most).contains(count));
             count.ok_or_else(|| invalid(&format!("a whole number from 1 to {most}")))
         };
+        let duration = || {
+            let duration = parse_duration(value).filter(|duration| !duration.is_zero());
+            duration.ok_or_else(|| invalid("a duration above zero, such as `10 s`"))
+        };
+        let location =
+            || value.parse().map(Some).map_err(|_| invalid("a path, a file: URL or an s3:// URL"));
         match name {
             "pipeline.name" => self.name = Some(value.to_owned()),
             "metrics.enabled" => {
@@ -104,14 +128,21 @@ impl Settings {
                 self.has_metrics = is_enabled.map_err(|_| invalid("`true` or `false`"))?;
             }
             "parallelism.default" => self.parallelism = Some(count(KEY_GROUPS)?),
-            "execution.checkpointing.interval" => {
-                self.checkpoint_interval = parse_duration(value)
-                    .filter(|interval| !interval.is_zero())
-                    .ok_or_else(|| invalid("a duration above zero, such as `10 s`"))?;
-            }
+            "execution.checkpointing.interval" => self.checkpoint_interval = duration()?,
+            "execution.checkpointing.timeout" => self.checkpoint_timeout = duration()?,
             "execution.checkpointing.dir" | "state.checkpoints.dir" => {
-                let path = local_path(value).ok_or_else(|| invalid("a path or a file: URL"))?;
-                self.checkpoint_dir = Some(path);
+                self.checkpoint_dir = location()?;
+            }
+            "execution.checkpointing.savepoint-dir" | "state.savepoints.dir" => {
+                self.savepoint_dir = location()?;
+            }
+            "execution.state-recovery.path" | "execution.savepoint.path" => {
+                self.savepoint = location()?;
+            }
+            "execution.state-recovery.ignore-unclaimed-state"
+            | "execution.savepoint.ignore-unclaimed-state" => {
+                let flag = value.trim().to_lowercase().parse();
+                self.may_drop_state = flag.map_err(|_| invalid("`true` or `false`"))?;
             }
             "execution.checkpointing.num-retained" | "state.checkpoints.num-retained" => {
                 self.retained_checkpoints = count(1000)?;

@@ -158,7 +158,7 @@ impl Stage {
         Settings {
             parallelism: Some(self.parallelism),
             checkpoint_interval: Duration::from_millis(5),
-            checkpoint_dir: Some(folder.to_owned()),
+            checkpoint_dir: Some(folder.into()),
             memory_budget: if self.spills { 0 } else { defaults.memory_budget },
             ..defaults
         }

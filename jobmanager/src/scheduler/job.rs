@@ -134,12 +134,11 @@ impl Job {
     pub fn update(&mut self, update: Update, now: u64) {
         self.due.show = true;
         match update {
-            Update::Began(epoch) => self.record.epoch = self.record.epoch.max(epoch),
             Update::Running if self.status.state() == JobState::Deploying => {
                 self.status.started_at.get_or_insert(now);
                 self.enter(JobState::Running);
             }
-            Update::Running => {}
+            Update::Running | Update::CheckpointFailed { .. } | Update::Savepoint(_) => {}
             Update::Progress(progress) => self.status.progress = Some(progress),
             Update::Checkpoint(completed) => {
                 self.setbacks = Setbacks::default();

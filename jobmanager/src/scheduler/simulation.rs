@@ -186,7 +186,7 @@ impl World {
 }
 
 fn checkpoint() -> Update {
-    Update::Checkpoint(Completed { id: 1, bytes: 0, duration: Duration::ZERO })
+    Update::Checkpoint(Completed { id: 1, epoch: 0, bytes: 0, duration: Duration::ZERO })
 }
 
 fn crash(was_killed: bool) -> Ending {

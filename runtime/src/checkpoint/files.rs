@@ -1,87 +1,169 @@
-//! Copies RocksDB's files to and from the checkpoint folder.
+//! Copies RocksDB's files to, from and between checkpoint folders, and verifies them on the way.
 
+use std::collections::{BTreeMap, HashSet};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use futures::TryStreamExt;
-use millrace_proto::StateFile;
-use object_store::ObjectStoreExt;
-use object_store::buffered::BufWriter;
-use object_store::path::Path as Location;
-use tokio::io::AsyncWriteExt;
-use tokio_util::io::ReaderStream;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use millrace_proto::{Checkpoint, StateFile};
+use object_store::path::Path as Key;
+use object_store::{MultipartUpload, ObjectStoreExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Storage;
 use super::storage::STATE;
-use crate::{IoContext, Result};
+use super::{CheckpointKey, Storage};
+use crate::{Error, IoContext, Result};
 
-const CHUNK_BYTES: usize = 2 << 20;
-/// The least that S3 takes as a part.
-const PART_BYTES: usize = 5 << 20;
+/// A larger file travels in parts of this size. S3 takes none under 5 MiB but the last.
+const PART_BYTES: u64 = 8 << 20;
+
+/// A file's content, in pieces of [`PART_BYTES`] and a last one.
+type Parts<'a> = BoxStream<'a, Result<Bytes>>;
+
+/// A checkpoint's files by their paths. After a rescale, several subtasks can share one.
+pub(crate) fn files_of(checkpoint: &Checkpoint) -> BTreeMap<&str, &StateFile> {
+    let shards = checkpoint.states.iter().flat_map(|state| &state.shards);
+    shards.flat_map(|shard| &shard.files).map(|file| (file.path.as_str(), file)).collect()
+}
+
+/// Whether RocksDB never changes the file called `name`, so that it can be shared.
+pub(crate) fn is_immutable(name: &str) -> bool {
+    name.ends_with(".sst")
+}
+
+/// Whether `local` has the content of `file`. This blocks.
+pub(crate) fn verify_local(local: &Path, file: &StateFile) -> std::io::Result<bool> {
+    let mut content = BufReader::with_capacity(256 << 10, std::fs::File::open(local)?);
+    let mut hasher = Xxh3::new();
+    while let read @ [_, ..] = content.fill_buf()? {
+        hasher.update(read);
+        let len = read.len();
+        content.consume(len);
+    }
+    Ok(hasher.digest() == file.checksum)
+}
 
 impl Storage {
-    /// Uploads a database for the checkpoint `id`. Table files never change, so those among
-    /// `stored`, which a completed checkpoint holds, are only referred to.
-    pub(crate) async fn upload_folder(
+    /// Uploads the file called `name` in `folder`, for the checkpoint `key`.
+    pub(crate) async fn upload(
         &self,
-        id: u64,
+        key: CheckpointKey,
         folder: &Path,
-        stored: &[StateFile],
-    ) -> Result<Vec<StateFile>> {
-        let mut files = Vec::new();
-        for entry in std::fs::read_dir(folder).or_cannot("list", folder)? {
-            let name = entry.or_cannot("list", folder)?.file_name().to_string_lossy().into_owned();
-            files.push(
-                match stored.iter().find(|file| file.name == name && name.ends_with(".sst")) {
-                    Some(file) => file.clone(),
-                    None => self.upload(id, &folder.join(&name), name).await?,
-                },
-            );
-        }
-        Ok(files)
+        name: &str,
+    ) -> Result<StateFile> {
+        let _turn = self.transfers.acquire().await;
+        // RocksDB's file numbers repeat among databases.
+        let path = format!("{STATE}/{key}-{}-{name}", uuid::Uuid::new_v4().simple());
+        let local = &folder.join(name);
+        let content = tokio::fs::File::open(local).await.or_cannot("read", local)?;
+        let size = content.metadata().await.or_cannot("read", local)?.len();
+        let parts = futures::stream::try_unfold((content, size), async |(mut content, left)| {
+            let mut part = vec![0; left.min(PART_BYTES) as usize];
+            content.read_exact(&mut part).await.or_cannot("read", local)?;
+            let left = left - part.len() as u64;
+            Ok((!part.is_empty()).then(|| (Bytes::from(part), (content, left))))
+        });
+        let checksum = self.write(&path, size, parts.boxed()).await?;
+        Ok(StateFile { name: name.to_owned(), path, size, checksum })
     }
 
-    async fn upload(&self, id: u64, local: &Path, name: String) -> Result<StateFile> {
-        // RocksDB's file numbers repeat after a restore.
-        let path = format!("{STATE}/{id}-{}-{name}", uuid::Uuid::new_v4().simple());
-        let location = Location::from(path.as_str());
-        let file = tokio::fs::File::open(local).await.or_cannot("read", local)?;
-        let mut chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
-        let mut writer = BufWriter::with_capacity(self.store.clone(), location.clone(), PART_BYTES)
-            .with_max_concurrency(1);
-        let (mut hasher, mut size) = (Xxh3::new(), 0);
-        while let Some(chunk) = chunks.try_next().await.or_cannot("read", local)? {
-            hasher.update(&chunk);
-            size += chunk.len() as u64;
-            writer.put(chunk).await.map_err(|cause| self.unwritable(&location, cause))?;
+    /// Downloads `file` to a new file at `local`.
+    pub(crate) async fn download(&self, file: &StateFile, local: &Path) -> Result<()> {
+        let _turn = self.transfers.acquire().await;
+        let mut parts = self.read(file).await?;
+        let mut copy = tokio::fs::File::create_new(local).await.or_cannot("create", local)?;
+        let mut hasher = Xxh3::new();
+        while let Some(part) = parts.try_next().await? {
+            hasher.update(&part);
+            copy.write_all(&part).await.or_cannot("write", local)?;
         }
-        writer.shutdown().await.map_err(|cause| self.unwritable(&location, cause))?;
-        Ok(StateFile { name, path, size, checksum: hasher.digest() })
+        copy.flush().await.or_cannot("write", local)?;
+        self.compare(file, hasher.digest())
     }
 
-    /// Downloads a database into a new folder, and verifies every file.
-    pub(crate) async fn download_folder(&self, files: &[StateFile], folder: &Path) -> Result<()> {
-        std::fs::create_dir_all(folder).or_cannot("create", folder)?;
-        for file in files {
-            let location = Location::from(file.path.as_str());
-            let damaged = |cause| self.damaged(&location, cause);
-            let local = folder.join(Path::new(&file.name).file_name().unwrap_or_default());
-            let mut copy = tokio::fs::File::create(&local).await.or_cannot("create", &local)?;
-            let mut hasher = Xxh3::new();
-            if self.store.head(&location).await.map_err(damaged)?.size != file.size {
-                return Err(self.damaged(&location, "its size is wrong"));
-            }
-            for start in (0..file.size).step_by(CHUNK_BYTES) {
-                let range = start..file.size.min(start + CHUNK_BYTES as u64);
-                let chunk = self.store.get_range(&location, range).await.map_err(damaged)?;
-                hasher.update(&chunk);
-                copy.write_all(&chunk).await.or_cannot("write", &local)?;
-            }
-            copy.flush().await.or_cannot("write", &local)?;
-            if hasher.digest() != file.checksum {
-                return Err(self.damaged(&location, "its checksum is wrong"));
-            }
+    /// Copies `file` to `path` in another folder.
+    pub(super) async fn copy(&self, file: &StateFile, to: &Self, path: &str) -> Result<()> {
+        let _turn = self.transfers.acquire().await;
+        let checksum = to.write(path, file.size, self.read(file).await?).await?;
+        self.compare(file, checksum)
+    }
+
+    /// Refuses a checkpoint whose files are not all here, as when the folder was emptied during an
+    /// outage, or a worker sees another folder at the same path.
+    pub(crate) async fn confirm_files(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let files = files_of(checkpoint);
+        if files.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let present: HashSet<_> = self.list(STATE).await?.into_iter().map(|(_, it)| it).collect();
+        match files.into_keys().map(Key::from).find(|file| !present.contains(file)) {
+            Some(file) => Err(Error::Checkpoint(format!(
+                "{} was uploaded and is not there. Check that all hosts share that folder, and \
+                 that nothing else deletes from it",
+                self.shown(&file)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    async fn read(&self, file: &StateFile) -> Result<Parts<'_>> {
+        let (key, size) = (Key::from(file.path.as_str()), file.size);
+        let found = self.store.head(&key).await.map_err(|cause| self.unreadable(&key, cause))?;
+        if found.size != size {
+            return Err(self.damaged(&key, "its size is wrong"));
+        }
+        let parts = futures::stream::iter((0..size).step_by(PART_BYTES as usize));
+        let parts = parts.then(move |start| {
+            let key = key.clone();
+            async move {
+                let part = self.store.get_range(&key, start..size.min(start + PART_BYTES)).await;
+                part.map_err(|cause| self.unreadable(&key, cause))
+            }
+        });
+        Ok(parts.boxed())
+    }
+
+    /// Returns the checksum of what was written.
+    async fn write(&self, path: &str, size: u64, mut parts: Parts<'_>) -> Result<u64> {
+        let (key, mut hasher) = (Key::from(path), Xxh3::new());
+        let unwritable = |cause| self.unwritable(&key, cause);
+        if size <= PART_BYTES {
+            let whole = parts.try_next().await?.unwrap_or_default();
+            hasher.update(&whole);
+            self.store.put(&key, whole.into()).await.map_err(unwritable)?;
+            return Ok(hasher.digest());
+        }
+        let mut unfinished = Unfinished(None);
+        let upload = unfinished.0.insert(self.store.put_multipart(&key).await.map_err(unwritable)?);
+        while let Some(part) = parts.try_next().await? {
+            hasher.update(&part);
+            upload.put_part(part.into()).await.map_err(unwritable)?;
+        }
+        upload.complete().await.map_err(unwritable)?;
+        unfinished.0 = None;
+        Ok(hasher.digest())
+    }
+
+    fn compare(&self, file: &StateFile, checksum: u64) -> Result<()> {
+        match checksum == file.checksum {
+            true => Ok(()),
+            false => Err(self.damaged(&file.path.as_str().into(), "its checksum is wrong")),
+        }
+    }
+}
+
+/// Aborts an upload that fails or is dropped, since S3 would keep its parts unseen.
+struct Unfinished(Option<Box<dyn MultipartUpload>>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let (Some(mut upload), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(async move { upload.abort().await });
+        }
     }
 }

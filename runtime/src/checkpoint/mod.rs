@@ -1,11 +1,15 @@
-//! When checkpoints are taken, and how they are stored.
+//! When checkpoints are taken, and how they and savepoints are stored.
 
-mod adopt;
+mod cleanup;
 mod coordinator;
 mod files;
+mod savepoint;
+#[cfg(test)]
+mod simulation;
 mod storage;
 #[cfg(test)]
 mod tests;
 
-pub use coordinator::{Action, Coordinator, Event};
-pub use storage::{FORMAT_VERSION, Storage};
+pub use coordinator::{Action, Coordinator, Event, Purpose};
+pub(crate) use files::{files_of, is_immutable, verify_local};
+pub use storage::{CheckpointKey, FORMAT_VERSION, Storage};

@@ -1,171 +1,180 @@
-//! A job's checkpoint folder: `metadata/ID` for each completed checkpoint, and shared files under
-//! `state/`.
+//! A folder of checkpoints: `metadata/EPOCH-ID` for each, and shared files under `state/`.
+//!
+//! No name is ever written twice, so a process that has been replaced overwrites nothing.
 
-use std::collections::HashSet;
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use millrace_proto::{Checkpoint, SealedCheckpoint};
-use object_store::local::LocalFileSystem;
-use object_store::path::Path as Location;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use prost::Message;
+use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::location::Location;
 use crate::{Error, Result};
 
 /// The version of the metadata and of the state files that it refers to.
 pub const FORMAT_VERSION: u32 = 1;
 
-const METADATA: &str = "metadata";
+pub(super) const METADATA: &str = "metadata";
 pub(super) const STATE: &str = "state";
+/// How many files are copied at a time. Each holds a part in memory.
+const TRANSFERS: usize = 4;
 
-/// Reads and writes one job's checkpoints. All writes are synced.
+/// Names a checkpoint among all of its job's, and sorts as they were taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CheckpointKey {
+    /// Of the attempt that stored it.
+    pub epoch: u64,
+    /// Its number. A later attempt uses the numbers of unrecorded checkpoints again.
+    pub id: u64,
+}
+
+impl CheckpointKey {
+    /// The key of `checkpoint`.
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        Self { epoch: checkpoint.epoch, id: checkpoint.id }
+    }
+
+    /// The key that a file's name starts with.
+    pub(super) fn of_file(name: &str) -> Option<Self> {
+        let mut numbers = name.split(['-', '#']).map(str::parse);
+        Some(Self { epoch: numbers.next()?.ok()?, id: numbers.next()?.ok()? })
+    }
+
+    pub(super) fn metadata(self) -> Key {
+        Key::from(format!("{METADATA}/{self}"))
+    }
+}
+
+impl Display for CheckpointKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{}", self.epoch, self.id)
+    }
+}
+
+/// Reads and writes one job's checkpoints, or one savepoint. All writes are durable. An error
+/// [is transient](Error::is_transient) unless a file is damaged or missing.
 #[derive(Clone)]
 pub struct Storage {
     pub(super) store: Arc<dyn ObjectStore>,
-    folder: PathBuf,
+    pub(super) transfers: Arc<Semaphore>,
+    location: Location,
 }
 
 impl Storage {
-    /// Opens the job's own folder, and creates it if need be.
-    pub fn open(folder: &Path) -> Result<Self> {
-        let unusable = |cause: &dyn Display| {
-            Error::Checkpoint(format!(
-                "cannot keep checkpoints in {}: {cause}. Set `execution.checkpointing.dir` to a \
-                 folder that can be written",
-                folder.display()
-            ))
+    /// Opens a folder, and creates it if need be.
+    pub fn open(location: &Location) -> Result<Self> {
+        if let Some(folder) = location.as_path() {
+            crate::durable::create_folder(folder).map_err(|cause| unusable(location, cause))?;
+        }
+        let transfers = Arc::new(Semaphore::new(TRANSFERS));
+        Ok(Self { store: location.open(&[])?, transfers, location: location.clone() })
+    }
+
+    /// Where the folder is.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Refuses a folder that cannot be written.
+    pub async fn check(&self) -> Result<()> {
+        let probe = Key::from(format!(".probe-{}", uuid::Uuid::new_v4().simple()));
+        let tried = async {
+            self.store.put(&probe, PutPayload::from_static(b"?")).await?;
+            self.store.delete(&probe).await
         };
-        crate::durable::create_folder(folder).map_err(|cause| unusable(&cause))?;
-        let store = LocalFileSystem::new_with_prefix(folder).map_err(|cause| unusable(&cause))?;
-        Ok(Self { store: Arc::new(store.with_fsync(true)), folder: folder.to_owned() })
+        tried.await.map_err(|cause| unusable(&self.location, cause))
     }
 
-    /// The job's own folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    /// The newest completed checkpoint.
+    /// The newest checkpoint. It may not have been recorded, but no attempt has started from an
+    /// older one since, and so a job can go on from it once nothing else writes here.
     pub async fn latest(&self) -> Result<Option<Checkpoint>> {
-        match self.list(METADATA).await?.last() {
-            Some((_, location)) => self.load(location).await.map(Some),
-            None => Ok(None),
-        }
+        let Some((key, _)) = self.list(METADATA).await?.pop() else { return Ok(None) };
+        // Number 0 only says that an attempt started from nothing.
+        Ok(Some(self.load(key).await?).filter(|checkpoint| checkpoint.id > 0))
     }
 
-    /// Completes a checkpoint, whose files must be durable already.
-    pub(crate) async fn store(&self, checkpoint: &Checkpoint) -> Result<()> {
-        let location = Location::from(format!("{METADATA}/{}", checkpoint.id));
-        let checkpoint = checkpoint.encode_to_vec();
-        let checksum = xxh3_64(&checkpoint);
-        let sealed = SealedCheckpoint { format_version: FORMAT_VERSION, checksum, checkpoint };
-        let stored = self.store.put(&location, sealed.encode_to_vec().into()).await;
-        stored.map(drop).map_err(|cause| self.unwritable(&location, cause))
+    /// The epoch of the last attempt that wrote here, or 0.
+    pub(crate) async fn last_epoch(&self) -> Result<u64> {
+        Ok(self.list(METADATA).await?.pop().map_or(0, |(key, _)| key.epoch))
     }
 
-    /// Keeps the newest `retained` checkpoints, and deletes the files that none of them refers to.
-    /// Files of checkpoints that are still under way stay.
-    pub(crate) async fn prune(&self, retained: usize) -> Result<()> {
-        let checkpoints = self.list(METADATA).await?;
-        let (expired, kept) = checkpoints.split_at(checkpoints.len().saturating_sub(retained));
-        let Some(&(newest, _)) = kept.last() else { return Ok(()) };
-        let mut needed = HashSet::new();
-        for (_, location) in kept {
-            let states = self.load(location).await?.states;
-            needed.extend(states.into_iter().flat_map(|state| state.files).map(|file| file.path));
-        }
-        let mut files = self.list(STATE).await?;
-        files.retain(|(id, location)| *id <= newest && !needed.contains(location.as_ref()));
-        for (_, location) in expired.iter().chain(&files) {
-            self.delete(location).await?;
-        }
-        self.remove_partial_uploads(newest);
-        Ok(())
-    }
-
-    /// Deletes every checkpoint, oldest first, so that a crash never uncovers an earlier one.
-    pub(crate) async fn clear(&self) -> Result<()> {
-        for (_, location) in [self.list(METADATA).await?, self.list(STATE).await?].concat() {
-            self.delete(&location).await?;
-        }
-        self.remove_partial_uploads(u64::MAX);
-        Ok(())
-    }
-
-    async fn load(&self, location: &Location) -> Result<Checkpoint> {
-        let read = async { self.store.get(location).await?.bytes().await };
-        let bytes = read.await.map_err(|cause| self.damaged(location, cause))?;
-        let sealed =
-            SealedCheckpoint::decode(bytes).map_err(|cause| self.damaged(location, cause))?;
-        if sealed.format_version == 0 || xxh3_64(&sealed.checkpoint) != sealed.checksum {
-            return Err(self.damaged(location, "its checksum is wrong"));
-        }
+    /// A checkpoint that is known to have completed.
+    pub async fn load(&self, key: CheckpointKey) -> Result<Checkpoint> {
+        let file = key.metadata();
+        let read = async { self.store.get(&file).await?.bytes().await };
+        let bytes = read.await.map_err(|cause| self.unreadable(&file, cause))?;
+        let sealed = SealedCheckpoint::decode(bytes).map_err(|cause| self.damaged(&file, cause))?;
         if sealed.format_version > FORMAT_VERSION {
             return Err(Error::Checkpoint(format!(
                 "{} has format version {}, from a newer Millrace. Upgrade to restore it",
-                self.shown(location),
+                self.shown(&file),
                 sealed.format_version
             )));
         }
-        Checkpoint::decode(&sealed.checkpoint[..]).map_err(|cause| self.damaged(location, cause))
+        if sealed.format_version == 0 || xxh3_64(&sealed.checkpoint) != sealed.checksum {
+            return Err(self.damaged(&file, "its checksum is wrong"));
+        }
+        Checkpoint::decode(&sealed.checkpoint[..]).map_err(|cause| self.damaged(&file, cause))
+    }
+
+    /// Writes the metadata of a checkpoint whose files are durable already.
+    pub(crate) async fn store(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let file = CheckpointKey::of(checkpoint).metadata();
+        let checkpoint = checkpoint.encode_to_vec();
+        let checksum = xxh3_64(&checkpoint);
+        let sealed = SealedCheckpoint { format_version: FORMAT_VERSION, checksum, checkpoint };
+        let stored = self.store.put(&file, sealed.encode_to_vec().into()).await;
+        stored.map(drop).map_err(|cause| self.unwritable(&file, cause))
     }
 
     /// The files in a subfolder, each with the checkpoint that its name starts with, in order.
-    async fn list(&self, subfolder: &str) -> Result<Vec<(u64, Location)>> {
-        let prefix = Location::from(subfolder);
+    pub(super) async fn list(&self, subfolder: &str) -> Result<Vec<(CheckpointKey, Key)>> {
+        let prefix = Key::from(subfolder);
         let listed: Result<Vec<_>, _> = self.store.list(Some(&prefix)).try_collect().await;
-        let listed = listed.map_err(|cause| self.damaged(&prefix, cause))?.into_iter();
+        let listed = listed.map_err(|cause| self.unreadable(&prefix, cause))?.into_iter();
         let mut files: Vec<_> = listed
-            .filter_map(|file| Some((checkpoint_of(file.location.filename()?)?, file.location)))
+            .filter_map(|it| Some((CheckpointKey::of_file(it.location.filename()?)?, it.location)))
             .collect();
         files.sort();
         Ok(files)
     }
 
-    async fn delete(&self, location: &Location) -> Result<()> {
-        match self.store.delete(location).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(cause) => Err(self.unwritable(location, cause)),
-        }
-    }
-
-    /// A killed process leaves `NAME#N` behind, which `object_store` neither lists nor deletes.
-    fn remove_partial_uploads(&self, through: u64) {
-        let folders = [METADATA, STATE].map(|name| std::fs::read_dir(self.folder.join(name)));
-        for entry in folders.into_iter().flatten().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let id = name.split_once('#').and_then(|(name, _)| checkpoint_of(name));
-            if id.is_some_and(|id| id <= through) {
-                let _ = std::fs::remove_file(entry.path());
-            }
-        }
-    }
-
-    pub(super) fn unwritable(&self, location: &Location, cause: impl Display) -> Error {
-        Error::Checkpoint(format!(
-            "cannot write the checkpoint file {}: {cause}. Make room there or mend its \
-             permissions; earlier checkpoints are intact",
-            self.shown(location)
+    pub(super) fn unwritable(&self, file: &Key, cause: impl Display) -> Error {
+        Error::Unavailable(format!(
+            "cannot write the checkpoint file {}: {cause}. Make room there, or mend the \
+             connection or the permissions; earlier checkpoints are intact",
+            self.shown(file)
         ))
     }
 
-    pub(super) fn damaged(&self, location: &Location, cause: impl Display) -> Error {
+    pub(super) fn unreadable(&self, file: &Key, cause: object_store::Error) -> Error {
+        match cause {
+            object_store::Error::NotFound { .. } => self.damaged(file, "it has been deleted"),
+            _ => Error::Unavailable(format!("cannot read {}: {cause}", self.shown(file))),
+        }
+    }
+
+    pub(super) fn damaged(&self, file: &Key, cause: impl Display) -> Error {
         Error::Checkpoint(format!(
             "the checkpoint file {} is damaged or missing: {cause}. Put a good copy there, or \
              start the job over with --fresh",
-            self.shown(location)
+            self.shown(file)
         ))
     }
 
-    fn shown(&self, location: &Location) -> String {
-        self.folder.join(location.as_ref()).display().to_string()
+    pub(super) fn shown(&self, file: &Key) -> Location {
+        self.location.join(file.as_ref())
     }
 }
 
-fn checkpoint_of(file_name: &str) -> Option<u64> {
-    file_name.split('-').next()?.parse().ok()
+fn unusable(location: &Location, cause: impl Display) -> Error {
+    Error::Checkpoint(format!(
+        "cannot keep checkpoints in {location}: {cause}. Give a folder that can be written, as \
+         `execution.checkpointing.dir` or for the savepoint"
+    ))
 }

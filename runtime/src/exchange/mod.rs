@@ -71,9 +71,20 @@ pub(crate) enum Mail {
     Delivery(Delivery),
     /// To sources only.
     Trigger(u64),
+    /// To sources only.
+    Flow(Flow),
     Commit(u64),
     /// To tables only, with an encoded key.
     Query(Vec<u8>, crate::query::Reply),
+}
+
+/// Whether sources read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Open,
+    Paused,
+    /// They end where they are, for good.
+    Drained,
 }
 
 pub(crate) type Inbox = mpsc::UnboundedSender<Mail>;

@@ -1,29 +1,22 @@
 //! Runs a job inside this process, and decides what running it again means.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::StreamExt;
-use millrace_proto::{Checkpoint, Progress};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use futures::{FutureExt, StreamExt};
+use millrace_proto::Progress;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::home::{Home, user_folder};
 use super::work_folder::WorkFolder;
-use crate::checkpoint::Storage;
-use crate::control::{self, Outcome, Plan, Update, WorkerLink};
+use crate::control::{self, Entry, Outcome, Plan, Remote, Update, WorkerLink};
 use crate::graph::Graph;
+use crate::location::Location;
 use crate::worker::Worker;
-use crate::{Error, IoContext, Result};
-
-/// Keeps a job's name from leading out of its folder.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-/// Tells a checkpoint folder that has lost its metadata from one that never had any.
-const HAS_CHECKPOINTS: &str = "has-checkpoints";
-const MAX_NAME_BYTES: usize = 200;
+use crate::{IoContext, Result};
 
 /// How to run a job in this process.
 #[derive(Debug, Clone, Default)]
@@ -32,6 +25,8 @@ pub struct Embedded {
     pub fresh: bool,
     /// Stops the job; its checkpoints stay.
     pub cancel: CancellationToken,
+    /// Stops the job with a savepoint if it has a folder for them, and else as `cancel` does.
+    pub stop: CancellationToken,
     /// More jobs follow in this run, so a rerun after a crash must still find this one finished.
     pub keep_finished: bool,
 }
@@ -45,6 +40,8 @@ pub struct Finished {
     pub progress: Progress,
     /// The checkpoint that the run started from.
     pub resumed_from: Option<u64>,
+    /// Where the job stopped.
+    pub savepoint: Option<String>,
     /// An earlier run had done all the work.
     pub had_finished: bool,
     /// The folder that [`Embedded::keep_finished`] saved, for the caller to remove in the end.
@@ -67,83 +64,91 @@ impl Embedded {
         mut observe: impl FnMut(&Update) + Send,
     ) -> Result<Finished> {
         graph.validate()?;
-        let folder = checkpoint_folder(&graph)?;
-        let storage = folder.as_deref().map(Storage::open).transpose()?;
-        let _lock = folder.as_deref().map(lock).transpose()?;
-        let restored = match &storage {
-            Some(storage) => self.checkpoint_to_restore(storage).await?,
-            None => None,
-        };
+        let work = WorkFolder::claim(&user_folder(dirs::cache_dir())?.join("work"))?;
+        let home = Home::claim(&graph, &work.checkpoints())?;
+        let plan = self.plan(&graph, home.as_ref()).await?;
         let mut finished = Finished {
             outcome: Outcome::Cancelled,
             progress: Progress::default(),
-            resumed_from: restored.as_ref().map(|checkpoint| checkpoint.id),
-            had_finished: restored.as_ref().is_some_and(|checkpoint| checkpoint.is_final),
+            resumed_from: plan.checkpoint.as_ref().map(|checkpoint| checkpoint.id),
+            savepoint: None,
+            had_finished: plan.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final),
             kept: None,
         };
-        // The same on a rerun, which therefore clears away what a crash left behind.
-        let lineage = match &folder {
-            Some(folder) => format!("{:016x}", xxh3_64(folder.as_os_str().as_encoded_bytes())),
-            None => uuid::Uuid::new_v4().simple().to_string(),
-        };
-        let work = WorkFolder::claim(&user_folder(dirs::cache_dir())?.join("work"))?;
-        let plan = Plan {
-            lineage,
-            last_epoch: 0,
-            fingerprint: graph.fingerprint(),
-            storage: storage.clone(),
-            restored,
-            is_restart: false,
-            interval: graph.settings.checkpoint_interval,
-            retained: graph.settings.retained_checkpoints,
-        };
-        let is_kept = graph.settings.checkpoint_dir.is_some();
-        let (link, worker) = local_worker(graph, work.state());
-        let attempt = control::run_attempt(plan, vec![link], &self.cancel, |update| {
+        let settings = graph.settings.clone();
+        let ((link, worker), (remote, requests)) =
+            (local_worker(graph, work.state()), control::remote());
+        let cancel = self.cancel.child_token();
+        let attempt = control::run_attempt(plan, vec![link], requests, &cancel, |update| {
             observe(&update);
-            if let (Update::Checkpoint(_), Some(folder)) = (&update, &folder) {
-                // Without it the job is no less right; only one kind of damage goes unnoticed.
-                let _ = File::create(folder.join(HAS_CHECKPOINTS));
-            }
-            if let Update::Progress(progress) = update {
-                finished.progress = progress;
+            match update {
+                Update::Checkpoint(_) => home.iter().for_each(Home::note_checkpoint),
+                Update::Progress(progress) => finished.progress = progress,
+                Update::Savepoint(location) => finished.savepoint = Some(location),
+                _ => {}
             }
         });
-        let (outcome, ()) = tokio::join!(attempt, worker.run());
-        finished.outcome = outcome?;
-        if let Some(storage) = storage.filter(|_| !is_kept && finished.outcome == Outcome::Finished)
+        let savepoints = settings.savepoint_dir.as_ref().map(Location::absolute).transpose()?;
+        let outcome = tokio::select! {
+            (outcome, ()) = futures::future::join(attempt, worker.run()) => outcome?,
+            never = self.stop_when_told(remote, savepoints, &cancel) => match never {},
+        };
+        finished.outcome = outcome;
+        if let Some(home) = home
+            && settings.checkpoint_dir.is_none()
+            && outcome == Outcome::Finished
+            && let Some(folder) = home.storage.location().as_path()
+            && folder != work.checkpoints()
         {
             if self.keep_finished {
-                return Ok(Finished { kept: folder, ..finished });
+                return Ok(Finished { kept: Some(folder.to_owned()), ..finished });
             }
-            discard(&storage).await?;
-            std::fs::remove_dir_all(storage.folder()).or_cannot("remove", storage.folder())?;
+            home.discard().await?;
+            std::fs::remove_dir_all(folder).or_cannot("remove", folder)?;
         }
         Ok(finished)
     }
 
-    async fn checkpoint_to_restore(&self, storage: &Storage) -> Result<Option<Checkpoint>> {
-        if self.fresh {
-            return discard(storage).await.map(|()| None);
-        }
-        match storage.latest().await? {
-            None if storage.folder().join(HAS_CHECKPOINTS).exists() => {
-                Err(Error::Checkpoint(format!(
-                    "the checkpoints' metadata in {} is gone. Put it back, or start the job over with --fresh",
-                    storage.folder().display()
-                )))
+    async fn plan(&self, graph: &Graph, home: Option<&Home>) -> Result<Plan> {
+        let (checkpoint, last_epoch) = match home {
+            Some(home) => {
+                (home.starting_point(graph, self.fresh).await?, home.storage.last_epoch().await?)
             }
-            latest => Ok(latest),
-        }
+            None => (None, 0),
+        };
+        Ok(Plan {
+            lineage: home.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), Home::lineage),
+            epoch: control::next_epoch(last_epoch),
+            fingerprint: graph.fingerprint(),
+            storage: home.map(|home| home.storage.clone()),
+            checkpoint,
+            entry: Entry::First,
+            interval: graph.settings.checkpoint_interval,
+            timeout: graph.settings.checkpoint_timeout,
+            retained: graph.settings.retained_checkpoints,
+            // A rerun takes the latest in the folder.
+            record: Arc::new(|_| std::future::ready(Ok(())).boxed()),
+        })
     }
-}
 
-async fn discard(storage: &Storage) -> Result<()> {
-    let marker = storage.folder().join(HAS_CHECKPOINTS);
-    if marker.exists() {
-        std::fs::remove_file(&marker).or_cannot("remove", marker)?;
+    async fn stop_when_told(
+        &self,
+        remote: Remote,
+        savepoints: Option<Location>,
+        cancel: &CancellationToken,
+    ) -> Infallible {
+        self.stop.cancelled().await;
+        match savepoints {
+            Some(parent) => {
+                if let Err(error) = remote.stop(parent, false).await {
+                    tracing::error!("the job ends without a savepoint: {error}");
+                    cancel.cancel();
+                }
+            }
+            None => cancel.cancel(),
+        }
+        std::future::pending().await
     }
-    storage.clear().await
 }
 
 fn local_worker(graph: Graph, folder: PathBuf) -> (WorkerLink, Worker) {
@@ -155,45 +160,13 @@ fn local_worker(graph: Graph, folder: PathBuf) -> (WorkerLink, Worker) {
     let obeyed = UnboundedReceiverStream::new(obeyed).boxed();
     (
         WorkerLink { name: "the embedded worker".into(), slots, commands, events: heard },
-        Worker { graph: Arc::new(graph), folder, network: None, commands: obeyed, events },
+        Worker {
+            graph: Arc::new(graph),
+            folder,
+            cache: None,
+            network: None,
+            commands: obeyed,
+            events,
+        },
     )
-}
-
-/// A job that commits output is always checkpointed, so that a crash and a rerun repeat nothing.
-fn checkpoint_folder(graph: &Graph) -> Result<Option<PathBuf>> {
-    let mut name = utf8_percent_encode(graph.name(), ESCAPED).to_string();
-    if name.is_empty() || name.len() > MAX_NAME_BYTES {
-        name.truncate(MAX_NAME_BYTES);
-        name += &format!("-{:016x}", xxh3_64(graph.name().as_bytes()));
-    }
-    if let Some(folder) = &graph.settings.checkpoint_dir {
-        return std::path::absolute(folder.join(name)).or_cannot("find", folder).map(Some);
-    }
-    let destinations: Vec<_> = graph.sinks().filter_map(|(_, sink)| sink.destination()).collect();
-    if destinations.is_empty() {
-        return Ok(None);
-    }
-    let name = format!("{name}-{:016x}", xxh3_64(destinations.join("\0").as_bytes()));
-    Ok(Some(
-        user_folder(dirs::state_dir().or_else(dirs::data_local_dir))?
-            .join("checkpoints")
-            .join(name),
-    ))
-}
-
-fn user_folder(base: Option<PathBuf>) -> Result<PathBuf> {
-    let missing =
-        || Error::Invalid("the user has no home folder to keep state in. Set HOME".into());
-    Ok(base.ok_or_else(missing)?.join("millrace"))
-}
-
-/// Two runs that shared a checkpoint folder would each commit the same output.
-fn lock(folder: &Path) -> Result<File> {
-    crate::cluster::try_claim(folder)?.ok_or_else(|| {
-        Error::Invalid(format!(
-            "this job is already running, with its checkpoints in {}. Stop that run, or give this \
-             one another `pipeline.name`",
-            folder.display()
-        ))
-    })
 }

@@ -16,6 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use crate::cluster::{JobManagers, PROCESS_HEADER, Tls, Token};
 use crate::exchange::Network;
 use crate::graph::Graph;
+use crate::location::Location;
 use crate::worker::{Worker, failure_event};
 use crate::{Error, IoContext, Result};
 
@@ -77,15 +78,19 @@ fn exit_with_task_manager() {
 
 fn describe(graph: &Graph) -> Result<Description> {
     let settings = &graph.settings;
-    let absolute = |folder| std::path::absolute(folder).or_cannot("find", folder);
-    let checkpoint_dir = settings.checkpoint_dir.as_ref().map(absolute).transpose()?;
+    let absolute = |location: &Option<Location>| {
+        location.as_ref().map(|it| it.absolute().map(|it| it.to_string())).transpose()
+    };
     Ok(Description {
         protocol_version: PROTOCOL_VERSION,
         name: graph.name().to_owned(),
         parallelism: settings.parallelism.map(|parallelism| parallelism as u32),
         fingerprint: graph.fingerprint(),
         checkpoint_interval_ms: settings.checkpoint_interval.as_millis().max(1) as u64,
-        checkpoint_dir: checkpoint_dir.map(|folder| folder.display().to_string()),
+        checkpoint_dir: absolute(&settings.checkpoint_dir)?,
+        checkpoint_timeout_ms: settings.checkpoint_timeout.as_millis().max(1) as u64,
+        savepoint_dir: absolute(&settings.savepoint_dir)?,
+        savepoint: absolute(&settings.savepoint)?,
         retained_checkpoints: settings.retained_checkpoints as u32,
     })
 }
@@ -103,7 +108,7 @@ async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
     match async { Ok((graph?, prepare(&launch, tls).await?)) }.await {
         Ok((graph, network)) => {
             let (graph, folder) = (Arc::new(graph), launch.folder.into());
-            Worker { graph, folder, network, commands, events }.run().await;
+            Worker { graph, folder, cache: None, network, commands, events }.run().await;
         }
         Err(error) => {
             let _ = events.send(failure_event(&error));
@@ -116,7 +121,7 @@ async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
 async fn prepare(launch: &WorkerLaunch, tls: Tls) -> Result<Option<Network>> {
     let assignment = launch.assignment.clone().unwrap_or_default();
     // The job manager has made the folder. State that went anywhere else could not be restored.
-    if !Path::new(&assignment.checkpoint_folder).is_dir() {
+    if assignment.checkpoint_folder.parse::<Location>()?.as_path().is_some_and(|it| !it.is_dir()) {
         return Err(Error::Checkpoint(format!(
             "the task manager on {} cannot see the checkpoint folder {}. Set \
              `execution.checkpointing.dir` to a folder that all hosts share",

@@ -1,6 +1,7 @@
 //! Where a job's executable enters the engine.
 
 mod embedded;
+mod home;
 mod hosted;
 mod marker;
 mod terminal;

@@ -1,8 +1,10 @@
-//! An embedded run as a person sees it: live progress, Ctrl-C, and a summary.
+//! An embedded run as a person sees it: live progress, Ctrl-C or SIGTERM, and a summary.
 
 use std::time::Instant;
 
 use super::{Embedded, Finished};
+use tokio::signal::unix::{SignalKind, signal};
+
 use crate::Result;
 use crate::control::{Outcome, Update};
 use crate::graph::Graph;
@@ -20,11 +22,18 @@ pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished,
     let (name, started) = (graph.name().to_owned(), Instant::now());
     let (mut line, mut last_checkpoint, mut checkpoints) = (LiveLine::default(), None, 0);
     let runtime = super::background_runtime()?;
-    let cancel = embedded.cancel.clone();
+    let (stop, cancel) = (embedded.stop.clone(), embedded.cancel.clone());
     runtime.spawn(async move {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            cancel.cancel();
+        let mut interrupts = signal(SignalKind::interrupt())?;
+        let mut terminations = signal(SignalKind::terminate())?;
+        // A second signal does not wait for the savepoint.
+        for token in [stop, cancel] {
+            tokio::select! {
+                _ = interrupts.recv() => token.cancel(),
+                _ = terminations.recv() => token.cancel(),
+            }
         }
+        std::io::Result::Ok(())
     });
     let finished = runtime.block_on(embedded.run(graph, |update| match update {
         Update::Progress(progress) => line.show(progress, last_checkpoint),
@@ -33,7 +42,7 @@ pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished,
             last_checkpoint = Some(completed.id);
             checkpoints += 1;
         }
-        Update::Began(_) | Update::Running => {}
+        _ => {}
     }));
     runtime.shutdown_background();
     line.clear();
@@ -46,14 +55,17 @@ pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished,
     }
     let ending = match finished.outcome {
         Outcome::Finished => "finished in",
-        Outcome::Cancelled => "was interrupted after",
+        Outcome::Stopped => "was stopped after",
+        Outcome::Cancelled | Outcome::Suspended => "was interrupted after",
     };
     let resumed = finished.resumed_from.map(|id| format!(", resumed from checkpoint {id}"));
+    let saved = finished.savepoint.as_ref().map(|location| format!("\nSavepoint: {location}"));
     let summary = format!(
-        "`{name}` {ending} {:.2} s: {}; checkpoints: {checkpoints}{}.",
+        "`{name}` {ending} {:.2} s: {}; checkpoints: {checkpoints}{}.{}",
         started.elapsed().as_secs_f64(),
         progress::summary(&finished.progress),
-        resumed.unwrap_or_default()
+        resumed.unwrap_or_default(),
+        saved.unwrap_or_default()
     );
     Ok((finished, summary))
 }

@@ -35,4 +35,8 @@ impl WorkFolder {
     pub fn state(&self) -> PathBuf {
         self.folder.path().join("state")
     }
+
+    pub fn checkpoints(&self) -> PathBuf {
+        self.folder.path().join("checkpoints")
+    }
 }

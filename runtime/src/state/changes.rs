@@ -47,6 +47,23 @@ pub(super) fn parse_key(stored: &[u8]) -> Result<(Timestamp, u16, &[u8])> {
     Ok((scope, u16::from_be_bytes(reader.array()?), reader.rest()))
 }
 
+/// The table in one of RocksDB's keys.
+pub(super) fn table_of(stored: &[u8]) -> u32 {
+    stored.first_chunk().map_or(0, |table| u32::from_be_bytes(*table))
+}
+
+/// The key group in one of RocksDB's keys.
+#[inline]
+pub(super) fn group_of(stored: &[u8]) -> u16 {
+    let group = stored.get(PREFIX_LEN..).and_then(<[u8]>::first_chunk);
+    group.map_or(0, |group| u16::from_be_bytes(*group))
+}
+
+/// Where `group` starts in the table and scope of one of RocksDB's keys.
+pub(super) fn start_of_group(stored: &[u8], group: u16) -> Vec<u8> {
+    stored.iter().copied().take(PREFIX_LEN).chain(group.to_be_bytes()).collect()
+}
+
 /// What to do with a stored value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {

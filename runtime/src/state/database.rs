@@ -1,163 +1,154 @@
-//! One subtask's RocksDB: how it is opened, filled and restored.
+//! One subtask's state on disk: shards that divide its key groups among them.
 //!
-//! Data enters as sorted files. There is no write-ahead log, since only checkpoints are ever
-//! restored, and the memtable holds nothing but range deletions.
+//! There is a single shard until the job is rescaled. A subtask then opens those of its
+//! predecessors as they are, each narrowed to its own key groups, and copies nothing.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, DBPinnableSlice, DEFAULT_COLUMN_FAMILY_NAME,
-    IngestExternalFileOptions, LogLevel, MergeOperands, Options, SstFileWriter, WriteOptions,
-};
+use rocksdb::{DBPinnableSlice, ReadOptions};
 
-use super::changes::{Change, parse_key};
-use crate::{Error, IoContext, Result};
+use super::changes::{Change, group_of, table_of};
+use super::cursor::Cursor;
+use super::schema::Rewrites;
+use super::shard::{Loader, Shard, ShardImage};
+use crate::encoding::Reader;
+use crate::{IoContext, Result};
 
-const FILE_BYTES: u64 = 64 << 20;
+/// Each shard costs files and time at every checkpoint, so more than this are merged.
+const MAX_SHARDS: usize = 8;
 
-/// A downloaded database, with the key groups that it holds.
-pub(crate) struct Inherited {
-    pub folder: PathBuf,
-    pub groups: Range<u16>,
+/// What a subtask starts from.
+#[derive(Default)]
+pub(crate) struct Inheritance {
+    /// Narrowed to the subtask's key groups.
+    pub shards: Vec<ShardImage>,
+    pub rewrites: Rewrites,
+}
+
+/// A database as it was at a barrier. Its folder goes with it.
+pub(crate) struct Frozen {
+    folder: PathBuf,
+    pub shards: Vec<ShardImage>,
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.folder);
+    }
 }
 
 pub(super) struct Database {
-    pub db: DB,
-    options: Options,
+    /// In the order of their key groups, which have no gaps.
+    shards: Vec<Shard>,
 }
 
 impl Database {
-    pub fn open(folder: &Path, blocks: &rocksdb::Cache) -> Result<Self> {
-        std::fs::create_dir_all(folder).or_cannot("create", folder)?;
-        let options = options(blocks);
-        let db = DB::open_cf_with_opts(
-            &options,
-            folder,
-            [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())],
-        )?;
-        Ok(Self { db, options })
-    }
-
-    /// Opens the state of `groups`, which earlier subtasks held. `folder` is for a new database.
-    pub fn restore(
+    /// Opens the state of `groups`. New shards go under `folder`.
+    pub fn open(
         folder: &Path,
         blocks: &rocksdb::Cache,
         groups: &Range<u16>,
-        inherited: &[Inherited],
+        Inheritance { shards: mut inherited, rewrites }: Inheritance,
     ) -> Result<Self> {
-        if let [same] = inherited
-            && same.groups == *groups
-        {
-            return Self::open(&same.folder, blocks);
-        }
-        let database = Self::open(folder, blocks)?;
-        for part in inherited {
-            database.copy_groups(&Self::open(&part.folder, blocks)?, groups)?;
-            std::fs::remove_dir_all(&part.folder).or_cannot("remove", &part.folder)?;
-        }
-        Ok(database)
-    }
-
-    fn copy_groups(&self, from: &Self, groups: &Range<u16>) -> Result<()> {
-        let mut files = self.loader();
-        let mut entries = from.db.raw_iterator();
-        entries.seek_to_first();
-        while let Some((key, value)) = entries.item() {
-            if groups.contains(&parse_key(key)?.1) {
-                files.add(key, Change::Put, value)?;
+        let empty = |groups: Range<u16>| {
+            ShardImage::empty(folder.join(format!("new-{}", groups.start)), groups)
+        };
+        inherited.sort_by_key(|image| image.groups.start);
+        if inherited.len() > MAX_SHARDS || !rewrites.is_empty() {
+            let merged = Shard::open(empty(groups.clone()), blocks)?;
+            for image in inherited {
+                let folder = image.folder.clone();
+                copy(Shard::open(image, blocks)?, &merged, &rewrites)?;
+                std::fs::remove_dir_all(&folder).or_cannot("remove", folder)?;
             }
-            entries.next();
+            return Ok(Self { shards: vec![merged] });
         }
-        entries.status()?;
-        files.ingest()
+        let (mut images, mut next) = (Vec::new(), groups.start);
+        for image in inherited {
+            let gap = std::mem::replace(&mut next, image.groups.end)..image.groups.start;
+            images.extend([empty(gap), image]);
+        }
+        images.push(empty(next..groups.end));
+        images.retain(|image| !image.groups.is_empty());
+        let shards = images.into_iter().map(|image| Shard::open(image, blocks));
+        let mut shards = shards.collect::<Result<Vec<_>>>()?;
+        shards.iter_mut().try_for_each(Shard::sweep_strays)?;
+        Ok(Self { shards })
     }
 
-    pub fn loader(&self) -> Loader<'_> {
-        Loader { database: self, file: None }
+    /// Stores what `feed` gives the function that it is called with, in the order of keys.
+    pub fn load(
+        &self,
+        feed: impl FnOnce(&mut dyn FnMut(&[u8], Change, &[u8]) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let mut loaders: Vec<_> = self.shards.iter().map(Shard::loader).collect();
+        feed(&mut |key, change, value| loaders[self.place_of(key)].add(key, change, value))?;
+        loaders.iter_mut().try_for_each(Loader::ingest)
     }
 
     /// Both bounds are included.
     pub fn delete_range(&self, first: &[u8], last: &[u8]) -> Result<()> {
-        // Frees whole files at once, so that later checkpoints do not carry them.
-        self.db.delete_file_in_range(first, last)?;
-        let mut options = WriteOptions::default();
-        options.disable_wal(true);
-        Ok(self.db.delete_range_cf_opt(self.family()?, first, &[last, &[0]].concat(), &options)?)
+        self.shards.iter().try_for_each(|shard| shard.delete_range(first, last))
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<DBPinnableSlice<'_>>> {
+        Ok(self.shards[self.place_of(key)].db.get_pinned(key)?)
     }
 
     pub fn get_many(&self, keys: &[&[u8]]) -> Result<Vec<Option<DBPinnableSlice<'_>>>> {
-        let values = self.db.batched_multi_get_cf(self.family()?, keys.iter().copied(), false);
-        Ok(values.into_iter().collect::<Result<_, _>>()?)
-    }
-
-    fn family(&self) -> Result<&rocksdb::ColumnFamily> {
-        let family = self.db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME);
-        family.ok_or_else(|| Error::Internal("RocksDB has no default column family".into()))
-    }
-}
-
-/// Writes sorted changes into files of bounded size, and hands those to the database.
-pub(super) struct Loader<'a> {
-    database: &'a Database,
-    file: Option<SstFileWriter<'a>>,
-}
-
-impl Loader<'_> {
-    pub fn add(&mut self, key: &[u8], change: Change, value: &[u8]) -> Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => {
-                let file = SstFileWriter::create(&self.database.options);
-                file.open(self.path())?;
-                self.file.insert(file)
-            }
-        };
-        match change {
-            Change::Put => file.put(key, value)?,
-            Change::Append => file.merge(key, value)?,
-            Change::Delete => file.delete(key)?,
+        let mut values: Vec<_> = keys.iter().map(|_| None).collect();
+        for (place, shard) in self.shards.iter().enumerate() {
+            let own: Vec<_> =
+                (0..keys.len()).filter(|&index| self.place_of(keys[index]) == place).collect();
+            let found = shard.get_many(own.iter().map(|&index| keys[index]))?;
+            own.into_iter().zip(found).for_each(|(index, value)| values[index] = value);
         }
-        if file.file_size() >= FILE_BYTES { self.ingest() } else { Ok(()) }
+        Ok(values)
     }
 
-    pub fn ingest(&mut self) -> Result<()> {
-        let Some(mut file) = self.file.take() else { return Ok(()) };
-        file.finish()?;
-        let mut options = IngestExternalFileOptions::default();
-        options.set_move_files(true);
-        Ok(self.database.db.ingest_external_file_opts(&options, vec![self.path()])?)
+    /// A cursor on the first key at or after `from` that stops before `to`.
+    pub fn range(&self, from: &[u8], to: &[u8]) -> Cursor<'_> {
+        let lanes = self.shards.iter().map(|shard| {
+            let mut options = ReadOptions::default();
+            options.set_iterate_upper_bound(to);
+            options.fill_cache(false);
+            (shard.db.raw_iterator_opt(options), shard.image.groups.clone())
+        });
+        Cursor::new(lanes.collect(), from)
     }
 
-    fn path(&self) -> PathBuf {
-        self.database.db.path().join("incoming")
+    /// Hard-links every shard under a new folder.
+    pub fn freeze(&self, folder: PathBuf) -> Result<Frozen> {
+        std::fs::create_dir_all(&folder).or_cannot("create", &folder)?;
+        let mut frozen = Frozen { folder, shards: Vec::new() };
+        for (place, shard) in self.shards.iter().enumerate() {
+            frozen.shards.push(shard.link(frozen.folder.join(place.to_string()))?);
+        }
+        Ok(frozen)
+    }
+
+    #[inline]
+    fn place_of(&self, key: &[u8]) -> usize {
+        self.shards[1..].partition_point(|shard| shard.image.groups.start <= group_of(key))
     }
 }
 
-fn options(blocks: &rocksdb::Cache) -> Options {
-    let mut tables = BlockBasedOptions::default();
-    tables.set_block_cache(blocks);
-    tables.set_bloom_filter(10.0, false);
-    // Indexes and filters grow with the state, so they are cached in pieces like any other block.
-    tables.set_cache_index_and_filter_blocks(true);
-    tables.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
-    tables.set_partition_filters(true);
-    tables.set_pin_top_level_index_and_filter(true);
-
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.set_block_based_table_factory(&tables);
-    options.set_compression_type(DBCompressionType::None);
-    options.set_merge_operator_associative("append", append);
-    options.set_write_buffer_size(1 << 20);
-    // Each write-back is one large file, which RocksDB's default of four would soon rewrite.
-    options.set_level_zero_file_num_compaction_trigger(8);
-    options.set_max_open_files(256);
-    options.set_log_level(LogLevel::Warn);
-    options.set_stats_dump_period_sec(0);
-    options
-}
-
-fn append(_key: &[u8], stored: Option<&[u8]>, additions: &MergeOperands) -> Option<Vec<u8>> {
-    Some(stored.into_iter().chain(additions).collect::<Vec<_>>().concat())
+fn copy(from: Shard, to: &Shard, rewrites: &Rewrites) -> Result<()> {
+    let (mut loader, mut rewritten) = (to.loader(), Vec::new());
+    let mut entries = Cursor::new(vec![(from.db.raw_iterator(), from.image.groups.clone())], &[]);
+    while let Some((key, value)) = entries.item() {
+        match rewrites.get(&table_of(key)) {
+            None => loader.add(key, Change::Put, value)?,
+            Some(None) => {}
+            Some(Some(rewrite)) => {
+                rewritten.clear();
+                rewrite(&mut Reader::new(value), &mut rewritten)?;
+                loader.add(key, Change::Put, &rewritten)?;
+            }
+        }
+        entries.next();
+    }
+    entries.status()?;
+    loader.ingest()
 }

@@ -180,7 +180,7 @@ impl Shelf {
         let mut key = Vec::new();
         self.chunks.write_key(group, &number.to_be_bytes(), &mut key);
         let database = self.store.database()?.ok_or_else(missing)?;
-        let bytes = database.db.get_pinned(key)?.ok_or_else(missing)?;
+        let bytes = database.get(&key)?.ok_or_else(missing)?;
         let (mut reader, mut entries) = (Reader::new(&bytes), Vec::new());
         while !reader.rest().is_empty() {
             entries.push(encoding::decode(reader.sized()?)?);
@@ -290,7 +290,8 @@ mod tests {
     #[test]
     fn many_passes_sort_as_stably_as_one() {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
-        let store = Store::open(folder.path().into(), &Budget::new(0), &(0..1), &[]).unwrap();
+        let store =
+            Store::open(folder.path().into(), &Budget::new(0), 0..1, Default::default()).unwrap();
         let mut runs = Runs { fan_in: 3, ..Runs::open(&store, "rows").unwrap() };
         let mut rows: Vec<(u8, u32)> = (0..45_000).map(|row| (random.random(), row)).collect();
         for &(order, row) in &rows {

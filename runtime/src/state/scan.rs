@@ -1,8 +1,7 @@
 //! Reading a whole table without holding it in memory.
 
-use rocksdb::DBRawIterator;
-
 use super::changes::parse_key;
+use super::cursor::Cursor;
 use super::{Slot, Table, Values};
 use crate::Result;
 use crate::keys::{KEY_GROUPS, Key, Keys};
@@ -26,7 +25,7 @@ pub struct Scan<'a, V> {
 
 enum Place<'a, V> {
     Memory { order: Vec<Slot>, next: usize },
-    Disk { entries: DBRawIterator<'a>, keys: Keys, values: V, slots: Vec<Slot> },
+    Disk { entries: Cursor<'a>, keys: Keys, values: V, slots: Vec<Slot> },
 }
 
 impl<'a, V: Values> Scan<'a, V> {

@@ -9,13 +9,13 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rocksdb::{DBRawIterator, ReadOptions};
 use tokio::sync::oneshot;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::budget::Share;
 use super::changes::Changes;
-use super::database::{Database, Inherited};
+use super::cursor::Cursor;
+use super::database::{Database, Frozen, Inheritance};
 use super::writer::{Disk, Work, Writer, stopped};
 use super::{Budget, Cache};
 use crate::Result;
@@ -37,19 +37,20 @@ impl Store {
     pub(crate) fn open(
         folder: PathBuf,
         budget: &Arc<Budget>,
-        groups: &Range<u16>,
-        inherited: &[Inherited],
+        groups: Range<u16>,
+        inheritance: Inheritance,
     ) -> Result<Self> {
-        let blocks = budget.blocks.clone();
-        let database = match inherited {
-            [] => OnceLock::new(),
-            _ => Database::restore(&folder.join("db"), &blocks, groups, inherited)?.into(),
-        };
+        let (blocks, database) = (budget.blocks.clone(), OnceLock::new());
+        let disk = Disk { folder, groups, blocks, database, closing: false.into() };
+        let was_restored = !inheritance.shards.is_empty();
+        if was_restored {
+            disk.open(inheritance)?;
+        }
         Ok(Self(Rc::new(Inner {
-            disk: Arc::new(Disk { folder, blocks, database, closing: false.into() }),
+            disk: Arc::new(disk),
             writer: OnceCell::new(),
             share: RefCell::new(budget.share()),
-            was_restored: !inherited.is_empty(),
+            was_restored,
             has_queued_work: Cell::new(false),
             has_expiry: Cell::new(false),
         })))
@@ -88,17 +89,14 @@ impl Store {
         self.settle()
     }
 
-    /// A folder that will hold all that was written back so far, unless that is nothing.
-    pub(crate) fn checkpoint(
-        &self,
-        id: u64,
-    ) -> Result<Option<BoxFuture<'static, Result<PathBuf>>>> {
+    /// A copy of all that was written back so far, unless that is nothing.
+    pub(crate) fn checkpoint(&self, id: u64) -> Result<Option<BoxFuture<'static, Result<Frozen>>>> {
         if !self.0.was_restored && self.0.writer.get().is_none() {
             return Ok(None);
         }
         let folder = self.0.disk.folder.join(format!("checkpoint-{id}"));
         let (done, linked) = oneshot::channel();
-        self.send(Work::Checkpoint(folder.clone(), done))?;
+        self.send(Work::Checkpoint(folder, done))?;
         let disk = Arc::downgrade(&self.0.disk);
         let linked = async move {
             let outcome = linked.await.unwrap_or_else(|_| Err(stopped()));
@@ -108,7 +106,7 @@ impl Store {
                 // The slot is stopping, and it is for the slot to say why.
                 std::future::pending::<()>().await;
             }
-            outcome.map(|()| folder)
+            outcome
         };
         Ok(Some(linked.boxed()))
     }
@@ -122,7 +120,7 @@ impl Store {
         self.0.has_expiry.set(true);
     }
 
-    pub(super) fn table_id(name: &str) -> u32 {
+    pub(crate) fn table_id(name: &str) -> u32 {
         xxh3_64(name.as_bytes()) as u32
     }
 
@@ -136,14 +134,10 @@ impl Store {
         Ok(self.0.disk.database.get())
     }
 
-    /// An iterator on the first key at or after `from` that stops before `to`.
-    pub(super) fn range(&self, from: &[u8], to: Vec<u8>) -> Result<Option<DBRawIterator<'_>>> {
+    /// A cursor on the first key at or after `from` that stops before `to`.
+    pub(super) fn range(&self, from: &[u8], to: Vec<u8>) -> Result<Option<Cursor<'_>>> {
         let Some(database) = self.database()? else { return Ok(None) };
-        let mut options = ReadOptions::default();
-        options.set_iterate_upper_bound(to);
-        options.fill_cache(false);
-        let mut entries = database.db.raw_iterator_opt(options);
-        entries.seek(from);
+        let entries = database.range(from, &to);
         entries.status()?;
         Ok(Some(entries))
     }

@@ -38,7 +38,12 @@ impl<V: Values> Table<V> {
     pub fn open(store: &Store, name: &str, values: V) -> Result<Self> {
         let prefix = Prefix { table: Store::table_id(name), scope: 0 };
         let stored = store.range(&prefix.bytes(), prefix.end())?;
-        Ok(Self::new(store.clone(), prefix, values, stored.is_some_and(|entries| entries.valid())))
+        Ok(Self::new(
+            store.clone(),
+            prefix,
+            values,
+            stored.is_some_and(|entries| entries.key().is_some()),
+        ))
     }
 
     pub(super) fn new(store: Store, prefix: Prefix, values: V, has_stored: bool) -> Self {

@@ -28,8 +28,18 @@ struct Model {
 }
 
 impl State {
-    fn open(folder: &Path, groups: Range<u16>, inherited: &[Inherited]) -> Self {
-        let store = Store::open(folder.into(), &Budget::new(1 << 30), &groups, inherited).unwrap();
+    fn open(folder: &Path, groups: Range<u16>, from: Vec<Frozen>) -> Self {
+        let narrow = |(place, image): (usize, &ShardImage)| {
+            let own = image.groups.start.max(groups.start)..image.groups.end.min(groups.end);
+            let (has_strays, folder) = (own != image.groups, folder.join(place.to_string()));
+            std::fs::create_dir_all(folder.parent().unwrap()).unwrap();
+            std::fs::rename(&image.folder, &folder).unwrap();
+            ShardImage { has_strays, ..ShardImage::empty(folder, own) }
+        };
+        let shards = from.iter().flat_map(|frozen| &frozen.shards).enumerate().map(narrow);
+        let shards = shards.filter(|image| !image.groups.is_empty()).collect();
+        let inheritance = Inheritance { shards, ..Inheritance::default() };
+        let store = Store::open(folder.into(), &Budget::new(1 << 30), groups, inheritance).unwrap();
         Self {
             counts: Scopes::open(&store, "counts", Cells::default()).unwrap(),
             lists: Table::open(&store, "lists", Lists::default()).unwrap(),
@@ -42,13 +52,10 @@ impl State {
         (self.store.clone(), [&mut self.counts, &mut self.lists, &mut self.timers])
     }
 
-    fn checkpoint(&mut self, id: u64) -> Vec<Inherited> {
+    fn checkpoint(&mut self, id: u64) -> Option<Frozen> {
         let (store, mut caches) = self.caches();
         store.write_back(&mut caches).unwrap();
-        let folder = store.checkpoint(id).unwrap().map(futures::executor::block_on);
-        Vec::from_iter(
-            folder.map(|folder| Inherited { folder: folder.unwrap(), groups: ALL_GROUPS }),
-        )
+        store.checkpoint(id).unwrap().map(|frozen| futures::executor::block_on(frozen).unwrap())
     }
 
     fn drain_into(mut self, model: &mut Model) {
@@ -137,23 +144,31 @@ fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
     }
 }
 
+/// The subtasks that take over from `old`.
+fn rescale(folder: &Path, old: &mut [State], parallelism: usize) -> Vec<State> {
+    let open = |subtask: usize| {
+        let frozen = old.iter_mut().filter_map(|state| state.checkpoint(subtask as u64)).collect();
+        let groups = crate::keys::groups_of(subtask, parallelism);
+        State::open(&folder.join(subtask.to_string()), groups, frozen)
+    };
+    (0..parallelism).map(open).collect()
+}
+
 #[test]
 fn state_matches_a_model_across_evictions_restores_and_rescales() {
-    for seed in 0..6 {
+    // The last detour leaves more shards than are kept apart.
+    for (seed, detour) in (0..).zip([1, 2, 3, 2, 4, 9]) {
         let (root, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
-        let (mut model, mut inherited) = (Model::default(), Vec::new());
-        for run in ["first", "second"] {
-            let mut state = State::open(&root.path().join(run), ALL_GROUPS, &inherited);
-            (0..300).for_each(|_| step(&mut state, &mut model, &mut random));
-            inherited = state.checkpoint(1);
-        }
-        let mut state = State::open(&root.path().join("third"), ALL_GROUPS, &inherited);
+        let folder = |run: &str| root.path().join(run);
+        let mut model = Model::default();
+        let mut states = rescale(&folder("first"), &mut [], 1);
+        (0..300).for_each(|_| step(&mut states[0], &mut model, &mut random));
+        states = rescale(&folder("detour"), &mut states, detour);
+        states = rescale(&folder("back"), &mut states, 1);
+        (0..300).for_each(|_| step(&mut states[0], &mut model, &mut random));
         let mut found = Model::default();
-        for subtask in 0..3 {
-            let (folder, groups) =
-                (root.path().join(subtask.to_string()), crate::keys::groups_of(subtask, 3));
-            State::open(&folder, groups, &state.checkpoint(2 + subtask as u64))
-                .drain_into(&mut found);
+        for state in rescale(&folder("last"), &mut states, 3) {
+            state.drain_into(&mut found);
         }
         assert_eq!(found, model, "seed {seed}");
     }
@@ -162,7 +177,7 @@ fn state_matches_a_model_across_evictions_restores_and_rescales() {
 #[test]
 fn keys_that_come_and_go_neither_reach_the_disk_nor_pile_up() {
     let root = tempfile::tempdir().unwrap();
-    let mut state = State::open(root.path(), ALL_GROUPS, &[]);
+    let mut state = State::open(root.path(), ALL_GROUPS, Vec::new());
     let table = state.counts.table(0);
     for n in 0..300_000_u32 {
         let slot = table.locate([Key::new(&n.to_le_bytes())].into_iter()).unwrap()[0];
@@ -172,13 +187,13 @@ fn keys_that_come_and_go_neither_reach_the_disk_nor_pile_up() {
     assert!(table.keys().len() < 70_000);
     let slot = table.locate([Key::new(&7_u32.to_le_bytes())].into_iter()).unwrap()[0];
     assert_eq!(table.values.get_mut(slot).take(), Some(7));
-    assert!(state.checkpoint(1).is_empty());
+    assert!(state.checkpoint(1).is_none());
 }
 
 #[test]
 fn more_timers_than_are_read_at_once_fire_in_order() {
     let root = tempfile::tempdir().unwrap();
-    let mut state = State::open(root.path(), ALL_GROUPS, &[]);
+    let mut state = State::open(root.path(), ALL_GROUPS, Vec::new());
     let mut fired = Vec::new();
     for half in 0..2 {
         (0..10_000).for_each(|n| state.timers.set(1000 * half + 2 * n + half, Key::new(b"")));

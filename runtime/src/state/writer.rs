@@ -1,5 +1,6 @@
 //! The thread that does a store's disk work, in the order in which it was asked.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -8,14 +9,14 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 
 use super::changes::Changes;
-use super::database::Database;
+use super::database::{Database, Frozen, Inheritance};
 use crate::{Error, IoContext, Result};
 
 pub(super) enum Work {
     Write(Changes),
     DeleteRange(Vec<u8>, Vec<u8>),
     /// Hard-links the database into a new folder.
-    Checkpoint(PathBuf, oneshot::Sender<Result<()>>),
+    Checkpoint(PathBuf, oneshot::Sender<Result<Frozen>>),
     /// Answers once everything before it is done.
     Settle(mpsc::Sender<Result<()>>),
 }
@@ -23,6 +24,7 @@ pub(super) enum Work {
 /// What the slot's thread and the writer share.
 pub(super) struct Disk {
     pub folder: PathBuf,
+    pub groups: Range<u16>,
     pub blocks: rocksdb::Cache,
     /// Opened by the first write, so state that stays in memory costs no database.
     pub database: OnceLock<Database>,
@@ -72,7 +74,8 @@ impl Disk {
                     health = health.and_then(|()| self.database()?.delete_range(&first, &last));
                 }
                 Work::Checkpoint(folder, done) => {
-                    let _ = done.send(health.clone().and_then(|()| self.checkpoint(folder)));
+                    let _ =
+                        done.send(health.clone().and_then(|()| self.database()?.freeze(folder)));
                 }
                 Work::Settle(done) => {
                     let _ = done.send(health.clone());
@@ -82,28 +85,22 @@ impl Disk {
     }
 
     fn database(&self) -> Result<&Database> {
-        if let Some(database) = self.database.get() {
-            return Ok(database);
-        }
-        let database = Database::open(&self.folder.join("db"), &self.blocks)?;
+        self.database.get().map_or_else(|| self.open(Inheritance::default()), Ok)
+    }
+
+    pub fn open(&self, inheritance: Inheritance) -> Result<&Database> {
+        let database = Database::open(&self.folder, &self.blocks, &self.groups, inheritance)?;
         Ok(self.database.get_or_init(|| database))
     }
 
     fn write(&self, changes: Changes) -> Result<()> {
-        let mut loader = self.database()?.loader();
-        changes.for_each_sorted(|key, change, value| {
-            match self.closing.load(Ordering::Relaxed) {
-                true => Err(stopped()),
-                false => loader.add(key, change, value),
-            }
-        })?;
-        loader.ingest()
-    }
-
-    fn checkpoint(&self, folder: PathBuf) -> Result<()> {
-        let db = &self.database()?.db;
-        db.flush()?;
-        std::fs::create_dir_all(&self.folder).or_cannot("create", &self.folder)?;
-        Ok(rocksdb::checkpoint::Checkpoint::new(db)?.create_checkpoint(folder)?)
+        self.database()?.load(|add| {
+            changes.for_each_sorted(|key, change, value| {
+                match self.closing.load(Ordering::Relaxed) {
+                    true => Err(stopped()),
+                    false => add(key, change, value),
+                }
+            })
+        })
     }
 }

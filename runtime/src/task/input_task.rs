@@ -43,7 +43,7 @@ impl InputTask {
                     self.head.identity.report(Report::Committed(checkpoint));
                 }
                 Some(Mail::Query(key, reply)) => self.head.answer(&key, reply).await?,
-                Some(Mail::Trigger(_)) | None => {}
+                Some(Mail::Trigger(_) | Mail::Flow(_)) | None => {}
             }
         }
     }
@@ -78,6 +78,7 @@ impl InputTask {
             Element::Marker(marker) => {
                 if let Marker::Barrier(checkpoint) = marker {
                     self.head.identity.metrics.barrier_arrived(checkpoint);
+                    self.head.identity.report(Report::Barrier(checkpoint));
                 }
                 for passed in self.gate.on_marker(channel, marker) {
                     match passed {

@@ -13,7 +13,6 @@ mod source_task;
 mod splits;
 mod stage;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 pub use alarm::Alarm;
@@ -25,6 +24,7 @@ pub(crate) use slot::SlotPlan;
 use tokio::sync::{Notify, mpsc};
 
 use crate::exchange::{Mail, Marker};
+use crate::state::Frozen;
 use crate::time::{self, Timestamp};
 use crate::{Error, Result};
 
@@ -40,6 +40,8 @@ enum Signal {
 /// What a slot tells its worker.
 pub(crate) enum Report {
     Snapshot(Box<Snapshot>),
+    /// This checkpoint's barrier has come in on a channel.
+    Barrier(u64),
     /// One task has processed all its input.
     InputEnded,
     /// One task has committed its output.
@@ -52,12 +54,10 @@ type Reporter = mpsc::UnboundedSender<Report>;
 /// One node's part of a checkpoint in one subtask, as frozen at the barrier.
 pub(crate) struct Snapshot {
     pub checkpoint: u64,
-    /// The node and the subtask.
-    pub owner: (usize, usize),
     /// Complete but for its files.
     pub state: SubtaskState,
-    /// A local folder that holds the keyed state.
-    pub folder: Option<BoxFuture<'static, Result<PathBuf>>>,
+    /// The keyed state.
+    pub frozen: Option<BoxFuture<'static, Result<Frozen>>>,
     /// Ends when the sink's prepared output is durable.
     pub durable: Option<BoxFuture<'static, Result<()>>>,
 }

@@ -118,8 +118,7 @@ mod tests {
         let mut sink = SinkOperator::new(ledger.clone(), Box::new(Numbering(0)), Handle::current());
         for checkpoint in 1..=4 {
             let state = Default::default();
-            let mut snapshot =
-                Snapshot { checkpoint, owner: (0, 0), state, folder: None, durable: None };
+            let mut snapshot = Snapshot { checkpoint, state, frozen: None, durable: None };
             sink.prepare(&mut snapshot).unwrap();
             assert_eq!(snapshot.state.pending_commits.len() as u64, checkpoint);
             assert_eq!(snapshot.durable.unwrap().await.is_ok(), checkpoint < 3);

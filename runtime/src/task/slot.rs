@@ -22,12 +22,12 @@ use super::source_task::{Backlogs, SourceTask};
 use super::splits::Splits;
 use super::stage::{Body, Identity, Stage, guarded};
 use super::{Output, Report, Reporter};
-use crate::exchange::{Channel, Mail, Marker};
+use crate::exchange::{Channel, Flow, Mail, Marker};
 use crate::graph::{Graph, Role};
 use crate::metrics::Metrics;
 use crate::operator::{Context, Surroundings};
 use crate::sink::Attempt;
-use crate::state::{Budget, Inherited, Store};
+use crate::state::{Budget, Inheritance, Store};
 use crate::time::{NO_WATERMARK, SplitClock};
 use crate::{Error, IoContext, Result, keys};
 
@@ -43,7 +43,7 @@ pub(crate) struct SlotPlan {
     pub buffer_budget: usize,
     pub readers: Arc<super::Readers>,
     pub restored: Arc<Checkpoint>,
-    pub inherited: HashMap<usize, Vec<Inherited>>,
+    pub inherited: HashMap<usize, Inheritance>,
     /// This subtask's splits, and how many subtasks have any left to read.
     pub splits: HashMap<usize, (Vec<SplitState>, usize)>,
     /// For each task: its inbox, and the port that each of its channels feeds.
@@ -122,6 +122,7 @@ impl SlotPlan {
             inbox,
             interrupt: around.interrupt.clone(),
             announced: Marker::Watermark(NO_WATERMARK),
+            flow: Flow::Open,
         };
         Ok(task.run().boxed_local())
     }
@@ -170,7 +171,7 @@ impl SlotPlan {
         let groups = keys::groups_of(self.subtask, self.parallelism);
         let inherited = self.inherited.remove(&index).unwrap_or_default();
         let store =
-            Store::open(self.folder.join(index.to_string()), &self.budget, &groups, &inherited)?;
+            Store::open(self.folder.join(index.to_string()), &self.budget, groups, inherited)?;
         let mut context = Context {
             subtask: self.subtask,
             parallelism: self.parallelism,
@@ -212,6 +213,7 @@ impl SlotPlan {
         let blank_state = node.layout.clone().map(|layout| SubtaskState {
             operator: node.name.clone(),
             layout,
+            types: node.contents.iter().map(|content| content.described.clone()).collect(),
             first_key_group: groups.start.into(),
             end_key_group: groups.end.into(),
             ..SubtaskState::default()

@@ -17,7 +17,7 @@ use super::splits::Splits;
 use super::stage::{Identity, guarded};
 use super::{Output, Report, Signal, mail_until};
 use crate::Result;
-use crate::exchange::{Mail, Marker};
+use crate::exchange::{Flow, Mail, Marker};
 use crate::time::{self, NO_WATERMARK, SplitClock, Timestamp};
 
 /// How many turns a source gives up to another that is further behind. It is not paused for good,
@@ -41,6 +41,7 @@ pub(super) struct SourceTask {
     pub interrupt: Arc<Notify>,
     /// The last marker that was sent about time.
     pub announced: Marker,
+    pub flow: Flow,
 }
 
 impl SourceTask {
@@ -65,6 +66,7 @@ impl SourceTask {
         self.announce().await?;
         let (now, throttle) = (time::now(), self.pace.wait(Instant::now()));
         let resume_at = match self.splits.next_ready(now) {
+            _ if self.flow != Flow::Open => None,
             Some((watermark, split)) if throttle.is_zero() => {
                 let rows = self.identity.metrics.rows_read.get();
                 let _held = self.identity.metrics.backpressured();
@@ -121,10 +123,10 @@ impl SourceTask {
 
     /// Tells the chain of any change in the watermark, in idleness, or of the end.
     async fn announce(&mut self) -> Result<()> {
-        let slowest = self.splits.slowest();
+        let slowest = self.splits.slowest().filter(|_| self.flow != Flow::Drained);
         let marker = match slowest {
             Some(split) => Marker::Watermark(split.watermark),
-            None if self.splits.have_ended() => Marker::End,
+            None if self.flow == Flow::Drained || self.splits.have_ended() => Marker::End,
             None => Marker::Idle,
         };
         *self.identity.metrics.slowest_split.lock() = slowest
@@ -151,6 +153,7 @@ impl SourceTask {
                 self.announce().await?;
                 if let Some(mut snapshot) = self.identity.snapshot(checkpoint) {
                     snapshot.state.splits = self.splits.states()?;
+                    snapshot.state.finished = self.flow == Flow::Drained;
                     self.identity.report(Report::Snapshot(Box::new(snapshot)));
                 }
                 self.output.signal(Signal::Marker(Marker::Barrier(checkpoint))).await
@@ -158,6 +161,10 @@ impl SourceTask {
             Mail::Commit(checkpoint) => {
                 self.output.signal(Signal::Commit(checkpoint)).await?;
                 self.identity.report(Report::Committed(checkpoint));
+                Ok(())
+            }
+            Mail::Flow(flow) => {
+                self.flow = flow;
                 Ok(())
             }
             Mail::Delivery(_) | Mail::Query(..) => Ok(()),

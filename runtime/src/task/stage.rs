@@ -35,7 +35,7 @@ impl Identity {
         self.metrics.barrier_aligned(checkpoint);
         let state =
             SubtaskState { late_rows: self.metrics.late_rows.get(), ..self.blank_state.clone()? };
-        Some(Snapshot { checkpoint, owner: self.owner, state, folder: None, durable: None })
+        Some(Snapshot { checkpoint, state, frozen: None, durable: None })
     }
 
     /// A worker that no longer listens is stopping this slot.
@@ -242,7 +242,7 @@ impl Inner {
             Body::Operator(operator) => {
                 snapshot.state.replica = operator.replica()?;
                 self.store.write_back(&mut operator.state())?;
-                snapshot.folder = self.store.checkpoint(snapshot.checkpoint)?;
+                snapshot.frozen = self.store.checkpoint(snapshot.checkpoint)?;
             }
             Body::Sink(sink) => sink.prepare(&mut snapshot)?,
             Body::Finished => snapshot.state.finished = true,

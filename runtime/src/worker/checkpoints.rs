@@ -1,96 +1,163 @@
 //! Makes a worker's snapshots durable, off the slots' threads.
 
-use std::collections::HashMap;
-
-use millrace_proto::{Acknowledged, StateFile, SubtaskState};
+use futures::future::try_join_all;
+use millrace_proto::worker_event::Kind as Said;
+use millrace_proto::{Acknowledged, Declined, StoredShard, SubtaskState};
 use tokio::task::JoinSet;
 
-use crate::checkpoint::Storage;
+use super::depot::Cache;
+use crate::checkpoint::{CheckpointKey, Storage, is_immutable};
+use crate::state::ShardImage;
 use crate::task::Snapshot;
 use crate::{Error, IoContext, Result};
 
-/// A node and a subtask.
-type Owner = (usize, usize);
+/// A snapshot that is durable, or why storage did not take it. The job outlives that.
+type Uploaded = std::result::Result<SubtaskState, Error>;
 
 pub(super) struct Checkpoints {
-    storage: Option<Storage>,
+    uploader: Uploader,
     /// How many snapshots make up a checkpoint.
     parts: usize,
+    is_declined: bool,
+    uploads: JoinSet<Result<Uploaded>>,
+    uploaded: Vec<SubtaskState>,
+    /// The last acknowledged checkpoint, which may never complete.
+    acknowledged: Acknowledged,
+    /// This worker's part of the last completed one.
+    completed: Vec<SubtaskState>,
+}
+
+#[derive(Clone)]
+struct Uploader {
+    storage: Option<Storage>,
+    cache: Cache,
     /// The newest checkpoint heard of. A barrier from a peer can come before the trigger.
-    id: u64,
-    uploads: JoinSet<Result<(Owner, SubtaskState)>>,
-    uploaded: Vec<(Owner, SubtaskState)>,
-    /// The files of the last acknowledged checkpoint, which may never complete.
-    acknowledged: (u64, HashMap<Owner, Vec<StateFile>>),
-    /// The files of the last completed checkpoint, which later ones can refer to.
-    completed: HashMap<Owner, Vec<StateFile>>,
+    key: CheckpointKey,
+    uploads_all: bool,
 }
 
 impl Checkpoints {
-    pub fn new(storage: Option<Storage>, parts: usize) -> Self {
+    pub fn new(
+        storage: Option<Storage>,
+        cache: Cache,
+        epoch: u64,
+        parts: usize,
+        restored: Vec<SubtaskState>,
+    ) -> Self {
+        let key = CheckpointKey { epoch, id: 0 };
         Self {
-            storage,
+            uploader: Uploader { storage, cache, key, uploads_all: false },
             parts,
-            id: 0,
+            is_declined: false,
             uploads: JoinSet::new(),
             uploaded: Vec::new(),
-            acknowledged: Default::default(),
-            completed: HashMap::new(),
+            acknowledged: Acknowledged::default(),
+            completed: restored,
         }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.uploader.key.epoch
     }
 
     /// Abandons any earlier checkpoint.
-    pub fn begin(&mut self, id: u64) {
-        if id > self.id {
-            self.id = id;
-            self.uploads = JoinSet::new();
+    pub fn begin(&mut self, id: u64, uploads_all: bool) {
+        if id > self.uploader.key.id {
+            (self.uploader.key.id, self.uploader.uploads_all) = (id, false);
+            (self.is_declined, self.uploads) = (false, JoinSet::new());
             self.uploaded.clear();
         }
+        self.uploader.uploads_all |= uploads_all;
     }
 
     pub fn add(&mut self, snapshot: Snapshot) {
-        self.begin(snapshot.checkpoint);
-        if snapshot.checkpoint == self.id {
-            let stored = self.completed.get(&snapshot.owner).cloned().unwrap_or_default();
-            self.uploads.spawn(make_durable(snapshot, self.storage.clone(), stored));
+        self.begin(snapshot.checkpoint, false);
+        if snapshot.checkpoint == self.uploader.key.id {
+            self.uploads.spawn(self.uploader.clone().make_durable(snapshot));
         }
     }
 
-    /// Waits until the current checkpoint is durable. Safe to cancel.
-    pub async fn acknowledgement(&mut self) -> Result<Acknowledged> {
+    /// Waits until the current checkpoint is durable or cannot be. Safe to cancel.
+    pub async fn answer(&mut self) -> Result<Said> {
+        let checkpoint = self.uploader.key.id;
         while self.uploaded.len() < self.parts {
-            match self.uploads.join_next().await {
-                Some(uploaded) => self.uploaded.push(uploaded??),
-                None => std::future::pending().await,
+            let Some(uploaded) = self.uploads.join_next().await else {
+                return std::future::pending().await;
+            };
+            match uploaded?? {
+                Ok(state) => self.uploaded.push(state),
+                Err(_) if self.is_declined => {}
+                Err(error) => {
+                    self.is_declined = true;
+                    self.trim_cache();
+                    return Ok(Said::Declined(Declined { checkpoint, cause: error.to_string() }));
+                }
             }
         }
-        let files = self.uploaded.iter().map(|(owner, state)| (*owner, state.files.clone()));
-        self.acknowledged = (self.id, files.collect());
-        let states = self.uploaded.drain(..).map(|(_, state)| state).collect();
-        Ok(Acknowledged { checkpoint: self.id, states })
+        self.acknowledged = Acknowledged { checkpoint, states: std::mem::take(&mut self.uploaded) };
+        self.trim_cache();
+        Ok(Said::Acknowledged(self.acknowledged.clone()))
     }
 
     pub fn complete(&mut self, id: u64) {
-        if self.acknowledged.0 == id {
-            self.completed = std::mem::take(&mut self.acknowledged).1;
+        if self.acknowledged.checkpoint == id {
+            self.completed.clone_from(&self.acknowledged.states);
         }
+    }
+
+    fn trim_cache(&self) {
+        self.uploader.cache.keep_only(self.completed.iter().chain(&self.acknowledged.states));
     }
 }
 
-async fn make_durable(
-    snapshot: Snapshot,
-    storage: Option<Storage>,
-    stored: Vec<StateFile>,
-) -> Result<(Owner, SubtaskState)> {
-    let Snapshot { checkpoint, owner, mut state, folder, durable } = snapshot;
-    if let Some(durable) = durable {
-        durable.await.map_err(|error| error.in_operator(&state.operator))?;
+impl Uploader {
+    async fn make_durable(self, snapshot: Snapshot) -> Result<Uploaded> {
+        let Snapshot { mut state, frozen, durable, .. } = snapshot;
+        if let Some(durable) = durable {
+            durable.await.map_err(|error| error.in_operator(&state.operator))?;
+        }
+        let Some(frozen) = frozen else { return Ok(Ok(state)) };
+        let frozen = frozen.await.map_err(|error| error.in_operator(&state.operator))?;
+        for shard in &frozen.shards {
+            match self.upload(shard, &needed_files(shard)?).await {
+                Ok(stored) => state.shards.push(stored),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        Ok(Ok(state))
     }
-    if let Some(folder) = folder {
-        let folder = folder.await.map_err(|error| error.in_operator(&state.operator))?;
-        let storage = storage.ok_or_else(|| Error::Internal("state has nowhere to go".into()))?;
-        state.files = storage.upload_folder(checkpoint, &folder, &stored).await?;
-        tokio::fs::remove_dir_all(&folder).await.or_cannot("remove", &folder)?;
+
+    /// Table files never change, so each is uploaded once, even for a checkpoint that is then
+    /// abandoned. Clean-up spares it for as long as the shard has it, since every checkpoint in
+    /// between refers to it by that one name.
+    async fn upload(&self, shard: &ShardImage, names: &[String]) -> Result<StoredShard> {
+        let nowhere = || Error::Internal("state has nowhere to go".into());
+        let storage = self.storage.as_ref().ok_or_else(nowhere)?;
+        let mut stored = shard.stored.lock().await;
+        stored.retain(|it| !self.uploads_all && is_immutable(&it.name) && names.contains(&it.name));
+        let new: Vec<_> =
+            names.iter().filter(|&name| stored.iter().all(|file| file.name != *name)).collect();
+        let stored = parking_lot::Mutex::new(stored);
+        let uploads = new.into_iter().map(async |name| {
+            let file = storage.upload(self.key, &shard.folder, name).await?;
+            self.cache.add(&file, &shard.folder.join(name));
+            stored.lock().push(file);
+            Ok::<_, Error>(())
+        });
+        try_join_all(uploads).await?;
+        Ok(StoredShard {
+            first_key_group: shard.groups.start.into(),
+            end_key_group: shard.groups.end.into(),
+            has_strays: shard.has_strays,
+            files: stored.into_inner().clone(),
+        })
     }
-    Ok((owner, state))
+}
+
+/// RocksDB opens without its options file and its empty write-ahead log.
+fn needed_files(ShardImage { folder, .. }: &ShardImage) -> Result<Vec<String>> {
+    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let entries = entries.or_cannot("list", folder)?.into_iter();
+    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    Ok(names.filter(|name| !name.starts_with("OPTIONS") && !name.ends_with(".log")).collect())
 }

@@ -1,8 +1,11 @@
 //! A worker: the slots of one job in one process, for one attempt.
 
 mod checkpoints;
+mod depot;
 mod restore;
 mod running;
+mod triggers;
+pub(crate) mod upgrade;
 mod wiring;
 
 use std::path::PathBuf;
@@ -12,23 +15,28 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
-use millrace_proto::{Failure, Prepare, Prepared, WorkerCommand, WorkerEvent};
+use millrace_proto::{
+    Checkpoint, Failure, Prepare, Prepared, SourceSplits, WorkerCommand, WorkerEvent,
+};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::checkpoints::Checkpoints;
+use self::depot::{Cache, Depot};
 use self::running::Running;
+use self::triggers::Triggers;
+use self::upgrade::Fitted;
 use self::wiring::Wiring;
 use crate::checkpoint::Storage;
-use crate::exchange::{self, Network};
+use crate::exchange::{self, Flow, Network};
 use crate::graph::Graph;
 use crate::metrics::WorkerMetrics;
 use crate::query::Reply;
 use crate::sink::Attempt;
 use crate::state::Budget;
 use crate::task::SlotPlan;
-use crate::{Error, IoContext, Result};
+use crate::{Error, IoContext, Result, keys};
 
 /// How long a slot that is stuck in the job's own code may delay the worker's end.
 const STOP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
@@ -39,15 +47,19 @@ pub struct Worker {
     pub graph: Arc<Graph>,
     /// A local folder for this worker alone. It is wiped before use and removed afterwards.
     pub folder: PathBuf,
+    /// A local folder for the job's workers on this host, now and later, on the file system of
+    /// `folder`. What they leave there need not be downloaded again.
+    pub cache: Option<PathBuf>,
     /// Needed if the job has other workers.
     pub network: Option<Network>,
-    /// From the controller. The worker stops when this ends.
+    /// From one controller at a time. The worker runs on while none speaks, and stops when this
+    /// ends.
     pub commands: BoxStream<'static, WorkerCommand>,
     /// To the controller.
     pub events: UnboundedSender<WorkerEvent>,
 }
 
-/// Tells the controller things; if it has gone, the commands end too.
+/// Tells the controller things. What matters is said again to one that adopts the worker.
 #[derive(Clone)]
 struct Events(UnboundedSender<WorkerEvent>);
 
@@ -73,7 +85,11 @@ impl Worker {
         if let Err(error) = self.work(&stop, alive, &mut connections).await {
             let _ = self.events.send(failure_event(&error));
             stop.cancel();
-            while self.commands.next().await.is_some() {}
+            while let Some(command) = self.commands.next().await {
+                if matches!(command.kind, Some(Command::Adopt(_))) {
+                    let _ = self.events.send(failure_event(&error));
+                }
+            }
         }
         stop.cancel();
         let _ = tokio::time::timeout(STOP_PATIENCE, slots.recv()).await;
@@ -87,28 +103,40 @@ impl Worker {
         connections: &mut JoinSet<Result<()>>,
     ) -> Result<()> {
         let events = Events(self.events.clone());
-        let Some(Command::Prepare(mut prepare)) = self.next_command().await else { return Ok(()) };
+        if self.folder.exists() {
+            std::fs::remove_dir_all(&self.folder).or_cannot("remove", &self.folder)?;
+        }
+        let cache = Cache(self.cache.clone());
+        let depot = Depot::new(self.folder.join("fetched"), cache.clone());
+        let Some(Command::Prepare(mut prepare)) = self.next_command(&depot).await? else {
+            return Ok(());
+        };
         let attempt = Attempt { lineage: prepare.lineage.clone(), epoch: prepare.epoch };
-        let storage =
-            prepare.checkpoint_folder.as_ref().map(|f| Storage::open(f.as_ref())).transpose()?;
+        let storage = storage_of(&prepare)?;
         let mut wiring = Wiring::new(self.graph.clone(), &prepare)?;
         let (exchange_url, credentials) =
             self.network.as_ref().map(|n| (n.url.clone(), n.credentials())).unwrap_or_default();
         if let Some(network) = self.network.take() {
             connections.spawn(exchange::serve(network, attempt.clone(), wiring.inboxes.clone()));
         }
-        let splits = self.prepare(&prepare, &attempt).await?;
-        let restored = Arc::new(prepare.restored.take().unwrap_or_default());
-        let mut inherited = Vec::new();
-        for subtask in wiring.subtasks.clone() {
-            let (folder, at) = (self.slot_folder(subtask), (subtask, wiring.parallelism));
-            inherited.push(
-                restore::download(&self.graph, &restored, storage.as_ref(), at, &folder).await?,
-            );
-        }
+        let fitted = self.fit(&mut prepare)?;
+        let restored = Arc::new(fitted.checkpoint.clone());
+        let (splits, ()) = tokio::try_join!(
+            self.prepare_job(&prepare, &attempt, restored.clone()),
+            fetch(&depot, &prepare, &restored)
+        )?;
+        let inherited = wiring.subtasks.clone().map(|subtask| {
+            let groups = keys::groups_of(subtask, wiring.parallelism);
+            restore::inherit(&self.graph, &fitted, &depot, &groups, &self.slot_folder(subtask))
+        });
+        let inherited = inherited.collect::<Result<Vec<_>>>()?;
         events.say(Said::Prepared(Prepared { exchange_url, splits }));
 
-        let Some(Command::Start(start)) = self.next_command().await else { return Ok(()) };
+        let Some(Command::Start(start)) = self.next_command(&depot).await? else { return Ok(()) };
+        let mut triggers = Triggers::new(wiring.inboxes.clone(), restored.id);
+        if restore::was_drained(&self.graph, &restored) {
+            triggers.set_flow(Flow::Drained);
+        }
         let budget = Budget::new(self.graph.settings.memory_budget);
         let channels =
             wiring.connect(&start.exchange_urls, &credentials, &attempt, &budget, connections)?;
@@ -151,17 +179,16 @@ impl Worker {
             thread.or_cannot("start a thread for", self.slot_folder(subtask))?;
         }
         let parts = self.graph.checkpointed().count() * wiring.subtasks.len();
-        let checkpoints = Checkpoints::new(storage, parts);
-        let running = Running::new(self.graph.clone(), wiring, metrics, checkpoints, events);
-        running.run(&mut self.commands, reports, connections).await
+        let checkpoints =
+            Checkpoints::new(storage, cache, attempt.epoch, parts, fitted.checkpoint.states);
+        drop(depot);
+        Running::new(self.graph.clone(), wiring, metrics, triggers, checkpoints, events)
+            .run(&mut self.commands, reports, connections)
+            .await
     }
 
-    /// Checks the job, and on the first worker does what must be done once.
-    async fn prepare(
-        &self,
-        prepare: &Prepare,
-        attempt: &Attempt,
-    ) -> Result<Vec<millrace_proto::SourceSplits>> {
+    /// Checks the job against what was submitted, and against its checkpoint.
+    fn fit(&self, prepare: &mut Prepare) -> Result<Fitted> {
         if prepare.fingerprint != self.graph.fingerprint() {
             return Err(Error::Invalid(
                 "a worker built another job than the one that was submitted. A job's graph must \
@@ -169,39 +196,71 @@ impl Worker {
                     .into(),
             ));
         }
-        if self.folder.exists() {
-            std::fs::remove_dir_all(&self.folder).or_cannot("remove", &self.folder)?;
+        let Some(restored) = prepare.restored.take() else { return Ok(Fitted::default()) };
+        let fitted = upgrade::fit(&self.graph, restored)?;
+        for reason in fitted.dropped.iter().filter(|_| prepare.worker == 0) {
+            tracing::warn!("state is dropped from the checkpoint: {reason}");
         }
-        if prepare.worker != 0 {
-            return Ok(Vec::new());
-        }
-        let (graph, attempt, restored) =
-            (self.graph.clone(), attempt.clone(), prepare.restored.clone());
-        let parallelism = prepare.slots.iter().sum::<u32>() as usize;
-        let is_restart = prepare.is_restart;
-        let once = move || {
-            restored
-                .iter()
-                .try_for_each(|checkpoint| restore::check_layouts(&graph, checkpoint))?;
-            // First, since what the checkpoint covers is due whatever has become of the input.
-            restore::recover_sinks(&graph, &attempt, restored.as_ref())?;
-            restore::list_splits(&graph, restored.as_ref(), parallelism, is_restart)
-        };
-        tokio::task::spawn_blocking(once).await?
+        Ok(fitted)
     }
 
-    async fn next_command(&mut self) -> Option<Command> {
-        loop {
-            match self.commands.next().await?.kind? {
-                Command::Query(query) => {
+    /// On the first worker, does what must be done once.
+    fn prepare_job(
+        &self,
+        prepare: &Prepare,
+        attempt: &Attempt,
+        restored: Arc<Checkpoint>,
+    ) -> impl Future<Output = Result<Vec<SourceSplits>>> + use<> {
+        let (graph, attempt) = (self.graph.clone(), attempt.clone());
+        let parallelism = prepare.slots.iter().sum::<u32>() as usize;
+        let Prepare { worker, is_restart, .. } = *prepare;
+        let once = move || {
+            let restored = Some(&*restored).filter(|checkpoint| checkpoint.id > 0);
+            // First, since what the checkpoint covers is due whatever has become of the input.
+            restore::recover_sinks(&graph, &attempt, restored)?;
+            restore::list_splits(&graph, restored, parallelism, is_restart)
+        };
+        async move {
+            if worker == 0 { tokio::task::spawn_blocking(once).await? } else { Ok(Vec::new()) }
+        }
+    }
+
+    /// The next step towards the start. Other commands are served on the way.
+    async fn next_command(&mut self, depot: &Depot) -> Result<Option<Command>> {
+        while let Some(command) = self.commands.next().await {
+            match command.kind {
+                Some(Command::Query(query)) => {
                     Reply { id: query.id, events: self.events.clone() }.not_started();
                 }
-                command => return Some(command),
+                Some(Command::Prefetch(mut part)) => {
+                    let checkpoint = part.restored.take().unwrap_or_default();
+                    // The running attempt may have deleted files that it no longer needs.
+                    if let Err(error) = fetch(depot, &part, &checkpoint).await {
+                        tracing::debug!("not all state was fetched ahead: {error}");
+                    }
+                    Events(self.events.clone()).say(Said::Prefetched(checkpoint.id));
+                }
+                Some(Command::Adopt(_)) => {
+                    let message = "the job lost its controller while it was starting";
+                    return Err(Error::Unavailable(message.into()));
+                }
+                command => return Ok(command),
             }
         }
+        Ok(None)
     }
 
     fn slot_folder(&self, subtask: usize) -> PathBuf {
         self.folder.join(format!("slot-{subtask}"))
     }
+}
+
+fn storage_of(prepare: &Prepare) -> Result<Option<Storage>> {
+    prepare.checkpoint_folder.as_ref().map(|folder| Storage::open(&folder.parse()?)).transpose()
+}
+
+/// Gets the files of `checkpoint` that the worker of `prepare` needs.
+async fn fetch(depot: &Depot, prepare: &Prepare, checkpoint: &Checkpoint) -> Result<()> {
+    let Some(storage) = storage_of(prepare)? else { return Ok(()) };
+    depot.fetch(&storage, &checkpoint.states, &wiring::groups_of_worker(prepare)?).await
 }

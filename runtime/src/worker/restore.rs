@@ -1,17 +1,19 @@
 //! Hands a checkpoint's state, splits and pending output to their new owners.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::Path;
 
 use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
 
-use crate::checkpoint::Storage;
-use crate::graph::{Graph, Role};
+use super::depot::Depot;
+use super::upgrade::Fitted;
+use crate::graph::{Graph, Node, Role};
 use crate::sink::Attempt;
 use crate::source::Read;
-use crate::state::Inherited;
+use crate::state::Inheritance;
 use crate::time::NO_WATERMARK;
-use crate::{Error, Result, keys};
+use crate::{Error, Result};
 
 fn states_of<'a>(
     checkpoint: Option<&'a Checkpoint>,
@@ -20,29 +22,9 @@ fn states_of<'a>(
     checkpoint.into_iter().flat_map(|c| &c.states).filter(move |state| state.operator == name)
 }
 
-/// Refuses a checkpoint that would be misread, lose state, or leave an operator without its past.
-pub(super) fn check_layouts(graph: &Graph, checkpoint: &Checkpoint) -> Result<()> {
-    let refuse = |problem: String| {
-        Err(Error::Checkpoint(format!(
-            "the job cannot go on from its checkpoint: {problem}. Undo that change, or start the \
-             job over with --fresh"
-        )))
-    };
-    let layouts: HashMap<_, _> =
-        graph.checkpointed().map(|(node, layout)| (node.name.as_str(), layout)).collect();
-    for SubtaskState { operator, layout: stored, .. } in &checkpoint.states {
-        match layouts.get(operator.as_str()) {
-            None => return refuse(format!("it has state of `{operator}`, which is gone")),
-            Some(layout) if layout != stored => {
-                return refuse(format!("`{operator}` was stored as {stored}, and is now {layout}"));
-            }
-            Some(_) => {}
-        }
-    }
-    match layouts.keys().find(|name| states_of(Some(checkpoint), name).next().is_none()) {
-        Some(name) => refuse(format!("`{name}` is new, and would miss the rows read so far")),
-        None => Ok(()),
-    }
+/// Whether the job was being drained, which a restart must go on with.
+pub(super) fn was_drained(graph: &Graph, checkpoint: &Checkpoint) -> bool {
+    graph.sources().any(|(name, _)| states_of(Some(checkpoint), name).any(|state| state.finished))
 }
 
 /// Each source's restored splits, followed by any new ones.
@@ -65,6 +47,13 @@ pub(super) fn list_splits(
             source.check_retry().map_err(|error| error.in_operator(name))?;
         }
         match restored.filter(|_| !is_restart) {
+            Some(checkpoint) if checkpoint.is_final && was_drained(graph, checkpoint) => {
+                return Err(Error::Checkpoint(
+                    "the job was stopped with --drain, which fired its windows and ended it for \
+                     good. Only a savepoint from `savepoint` or a plain `stop` can be resumed"
+                        .into(),
+                ));
+            }
             Some(checkpoint) if checkpoint.is_final => {
                 let is_same_job = checkpoint.fingerprint == graph.fingerprint();
                 check_unchanged(source.as_ref(), &splits, &new, is_same_job)?;
@@ -79,7 +68,7 @@ pub(super) fn list_splits(
             }
             _ => {}
         }
-        if restored.is_some() && splits.iter().all(|split| split.finished) {
+        if states_of(restored, name).next().is_some() && splits.iter().all(|split| split.finished) {
             // Operators downstream have acted on this source's end, and cannot take it back.
             new.drain(..)
                 .for_each(|split| tracing::warn!("{split} is not read: `{name}` had ended"));
@@ -147,7 +136,8 @@ pub(super) fn recover_sinks(
     graph.sinks().try_for_each(|(name, sink)| {
         let pending: Vec<_> =
             states_of(restored, name).flat_map(|s| s.pending_commits.clone()).collect();
-        sink.recover(&attempt.of_sink(name), restored.map(|_| &pending[..]))
+        let is_restored = states_of(restored, name).next().is_some();
+        sink.recover(&attempt.of_sink(name), is_restored.then_some(&pending))
             .map_err(|e| e.in_operator(name))
     })
 }
@@ -177,26 +167,20 @@ pub(super) fn assign_splits(
     assigned
 }
 
-/// By node: the databases that hold some of a subtask's key groups, downloaded under `folder`.
-pub(super) async fn download(
+/// By node: what a subtask starts from, laid out under `folder`.
+pub(super) fn inherit(
     graph: &Graph,
-    checkpoint: &Checkpoint,
-    storage: Option<&Storage>,
-    (subtask, parallelism): (usize, usize),
+    fitted: &Fitted,
+    depot: &Depot,
+    groups: &Range<u16>,
     folder: &Path,
-) -> Result<HashMap<usize, Vec<Inherited>>> {
-    let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
-    let Some(storage) = storage else { return Ok(inherited) };
-    let own = keys::groups_of(subtask, parallelism);
-    for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.layout.is_some()) {
-        for state in states_of(Some(checkpoint), &node.name) {
-            let groups = state.first_key_group as u16..state.end_key_group as u16;
-            if !state.files.is_empty() && groups.start < own.end && own.start < groups.end {
-                let folder = folder.join(index.to_string()).join(format!("from-{}", groups.start));
-                storage.download_folder(&state.files, &folder).await?;
-                inherited.entry(index).or_default().push(Inherited { folder, groups });
-            }
-        }
-    }
-    Ok(inherited)
+) -> Result<HashMap<usize, Inheritance>> {
+    let nodes = graph.nodes.iter().enumerate().filter(|(_, node)| node.layout.is_some());
+    let inheritances = nodes.map(|(index, Node { name, .. })| {
+        let states = states_of(Some(&fitted.checkpoint), name);
+        let shards = depot.lay_out(states, groups, &folder.join(index.to_string()))?;
+        let rewrites = fitted.rewrites.get(name).cloned().unwrap_or_default();
+        Ok((index, Inheritance { shards, rewrites }))
+    });
+    inheritances.collect()
 }

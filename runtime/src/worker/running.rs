@@ -8,20 +8,21 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
-use millrace_proto::{InputEnded, TableQuery, WorkerCommand};
+use millrace_proto::{Adopt, Adopted, InputEnded, TableQuery, WorkerCommand};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use super::Events;
 use super::checkpoints::Checkpoints;
+use super::triggers::Triggers;
 use super::wiring::Wiring;
-use crate::Result;
-use crate::exchange::{Inboxes, Mail};
+use crate::exchange::{Flow, Inboxes, Mail};
 use crate::graph::Graph;
 use crate::keys::{self, Key};
 use crate::metrics::WorkerMetrics;
 use crate::query::{self, Reply};
 use crate::task::Report;
+use crate::{Error, Result};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -30,6 +31,7 @@ pub(super) struct Running {
     inboxes: Arc<Inboxes>,
     parallelism: usize,
     metrics: WorkerMetrics,
+    triggers: Triggers,
     checkpoints: Checkpoints,
     events: Events,
     ended_tasks: usize,
@@ -42,6 +44,7 @@ impl Running {
         graph: Arc<Graph>,
         Wiring { inboxes, parallelism, .. }: Wiring,
         metrics: WorkerMetrics,
+        triggers: Triggers,
         checkpoints: Checkpoints,
         events: Events,
     ) -> Self {
@@ -51,6 +54,7 @@ impl Running {
             inboxes,
             parallelism,
             metrics,
+            triggers,
             checkpoints,
             events,
             ended_tasks: 0,
@@ -70,37 +74,62 @@ impl Running {
             tokio::select! {
                 biased;
                 command = commands.next() => match command {
-                    Some(command) => self.obey(command),
+                    Some(command) => self.obey(command)?,
                     None => return Ok(()),
                 },
                 Some(report) = reports.recv() => self.hear(report)?,
                 Some(ended) = connections.join_next() => ended??,
-                acknowledged = self.checkpoints.acknowledgement() => {
+                checkpoint = self.triggers.overdue() => self.triggers.inject_through(checkpoint),
+                answer = self.checkpoints.answer() => {
                     self.metrics.acknowledged();
                     // So that the figures of a stopped job are no older than its checkpoint.
                     self.report_progress();
-                    self.events.say(Said::Acknowledged(acknowledged?));
+                    self.events.say(answer?);
                 }
                 _ = ticks.tick() => self.report_progress(),
             }
         }
     }
 
-    fn obey(&mut self, command: WorkerCommand) {
-        let tasks = self.inboxes.values();
+    fn obey(&mut self, command: WorkerCommand) -> Result<()> {
         match command.kind {
-            Some(Command::Trigger(id)) => {
-                self.checkpoints.begin(id);
-                self.metrics.triggered(id, "");
-                let sources = tasks.filter(|(_, channels)| *channels == 0);
-                sources.for_each(|(inbox, _)| _ = inbox.send(Mail::Trigger(id)));
+            Some(Command::Trigger(trigger)) => {
+                self.checkpoints.begin(trigger.checkpoint, trigger.uploads_all);
+                self.metrics.triggered(trigger.checkpoint, "");
+                if trigger.pauses {
+                    self.triggers.set_flow(Flow::Paused);
+                }
+                self.triggers.inject_through(trigger.checkpoint);
             }
             Some(Command::Commit(id)) => {
                 self.checkpoints.complete(id);
-                tasks.for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
+                self.inboxes.values().for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
             }
+            Some(Command::Resume(_)) => self.triggers.set_flow(Flow::Open),
+            Some(Command::Drain(_)) => self.triggers.set_flow(Flow::Drained),
+            Some(Command::Adopt(adopt)) => self.introduce(adopt)?,
             Some(Command::Query(query)) => self.route(&query),
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells a new controller where the worker stands.
+    fn introduce(&self, Adopt { epoch, nonce }: Adopt) -> Result<()> {
+        if epoch != self.checkpoints.epoch() {
+            return Err(Error::Unavailable("a worker belongs to another attempt".into()));
+        }
+        let is_draining = self.triggers.flow == Flow::Drained;
+        let last_checkpoint = self.triggers.last;
+        self.events.say(Said::Adopted(Adopted { nonce, last_checkpoint, is_draining }));
+        self.report_any_end();
+        Ok(())
+    }
+
+    fn report_any_end(&self) {
+        if self.ended_tasks == self.inboxes.len() {
+            self.report_progress();
+            self.events.say(Said::InputEnded(InputEnded {}));
         }
     }
 
@@ -122,11 +151,9 @@ impl Running {
             Report::Snapshot(snapshot) => self.checkpoints.add(*snapshot),
             Report::InputEnded => {
                 self.ended_tasks += 1;
-                if self.ended_tasks == self.inboxes.len() {
-                    self.report_progress();
-                    self.events.say(Said::InputEnded(InputEnded {}));
-                }
+                self.report_any_end();
             }
+            Report::Barrier(checkpoint) => self.triggers.note_barrier(checkpoint),
             Report::Committed(id) => {
                 let tasks = self.committed_tasks.entry(id).or_default();
                 *tasks += 1;

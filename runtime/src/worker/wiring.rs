@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::exchange::{Channel, Credentials, Credit, Inboxes, Mail, Path, Peer};
 use crate::graph::{Graph, Node};
-use crate::keys::KEY_GROUPS;
+use crate::keys::{self, KEY_GROUPS};
 use crate::sink::Attempt;
 use crate::state::Budget;
 use crate::{Error, Result};
@@ -41,18 +41,32 @@ fn heads(graph: &Graph) -> impl Iterator<Item = (usize, &Node)> {
     graph.nodes.iter().enumerate().filter(|(_, node)| !node.is_chained())
 }
 
+/// The worker of each subtask, and the subtasks of the worker that `prepare` is for.
+fn place(prepare: &Prepare) -> Result<(Vec<usize>, Range<usize>)> {
+    let workers = prepare.slots.iter().enumerate();
+    let placement =
+        workers.flat_map(|(worker, &slots)| std::iter::repeat_n(worker, slots as usize));
+    let (placement, own): (Vec<_>, _) =
+        (placement.take(KEY_GROUPS + 1).collect(), prepare.worker as usize);
+    let subtasks =
+        placement.partition_point(|&w| w < own)..placement.partition_point(|&w| w <= own);
+    if subtasks.is_empty() || placement.len() > KEY_GROUPS {
+        return Err(Error::Internal("a worker got no slots, or a job too many".into()));
+    }
+    Ok((placement, subtasks))
+}
+
+/// The key groups of the worker that `prepare` is for.
+pub(super) fn groups_of_worker(prepare: &Prepare) -> Result<Range<u16>> {
+    let (placement, subtasks) = place(prepare)?;
+    let groups = |subtask| keys::groups_of(subtask, placement.len());
+    Ok(groups(subtasks.start).start..groups(subtasks.end - 1).end)
+}
+
 impl Wiring {
     pub fn new(graph: Arc<Graph>, prepare: &Prepare) -> Result<Self> {
-        let workers = prepare.slots.iter().enumerate();
-        let placement =
-            workers.flat_map(|(worker, &slots)| std::iter::repeat_n(worker, slots as usize));
-        let placement: Vec<_> = placement.take(KEY_GROUPS + 1).collect();
-        let (parallelism, own) = (placement.len(), prepare.worker as usize);
-        let subtasks =
-            placement.partition_point(|&w| w < own)..placement.partition_point(|&w| w <= own);
-        if subtasks.is_empty() || parallelism > KEY_GROUPS {
-            return Err(Error::Internal("a worker got no slots, or a job too many".into()));
-        }
+        let (placement, subtasks) = place(prepare)?;
+        let parallelism = placement.len();
         let (mut inboxes, mut receivers) = (Inboxes::new(), HashMap::new());
         for (index, node) in heads(&graph) {
             for subtask in subtasks.clone() {

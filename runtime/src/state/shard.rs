@@ -1,0 +1,192 @@
+//! One RocksDB, which answers for a range of key groups.
+//!
+//! Data enters as sorted files. There is no write-ahead log, since only checkpoints are ever
+//! restored, and the memtable holds nothing but range deletions.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+
+use millrace_proto::StateFile;
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{
+    BlockBasedOptions, CompactionDecision, DB, DBCompressionType, DBPinnableSlice,
+    DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions, LogLevel, MergeOperands, Options,
+    SstFileWriter, WriteOptions,
+};
+
+use super::changes::{Change, group_of};
+use crate::{Error, IoContext, Result};
+
+const FILE_BYTES: u64 = 64 << 20;
+
+/// A shard's files in a folder: downloaded for a restore, or linked for a checkpoint.
+#[derive(Clone)]
+pub(crate) struct ShardImage {
+    pub folder: PathBuf,
+    pub groups: Range<u16>,
+    /// The files also hold other key groups, from before a rescale.
+    pub has_strays: bool,
+    /// The shard's files that checkpoint storage has. All of its images share this.
+    pub stored: Arc<tokio::sync::Mutex<Vec<StateFile>>>,
+}
+
+impl ShardImage {
+    pub fn empty(folder: PathBuf, groups: Range<u16>) -> Self {
+        Self { folder, groups, has_strays: false, stored: Arc::default() }
+    }
+}
+
+pub(super) struct Shard {
+    pub db: Arc<DB>,
+    pub image: ShardImage,
+    options: Options,
+    has_strays: Arc<AtomicBool>,
+    sweeper: Option<JoinHandle<()>>,
+}
+
+impl Shard {
+    pub fn open(image: ShardImage, blocks: &rocksdb::Cache) -> Result<Self> {
+        std::fs::create_dir_all(&image.folder).or_cannot("create", &image.folder)?;
+        let options = options(blocks, image.groups.clone());
+        let family = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
+        let db = Arc::new(DB::open_cf_with_opts(&options, &image.folder, family)?);
+        let has_strays = Arc::new(image.has_strays.into());
+        Ok(Self { db, image, options, has_strays, sweeper: None })
+    }
+
+    /// Compacts other key groups away, in the background.
+    pub fn sweep_strays(&mut self) -> Result<()> {
+        if !self.image.has_strays {
+            return Ok(());
+        }
+        let (db, has_strays) = (self.db.clone(), self.has_strays.clone());
+        let sweeper = std::thread::Builder::new().name("state-sweeper".into()).spawn(move || {
+            db.compact_range::<&[u8], &[u8]>(None, None);
+            has_strays.store(false, Relaxed);
+        });
+        self.sweeper = Some(sweeper.or_cannot("start a thread for", &self.image.folder)?);
+        Ok(())
+    }
+
+    /// Hard-links the shard into a new folder.
+    pub fn link(&self, folder: PathBuf) -> Result<ShardImage> {
+        let has_strays = self.has_strays.load(Relaxed);
+        self.db.flush()?;
+        Checkpoint::new(&*self.db)?.create_checkpoint(&folder)?;
+        Ok(ShardImage { folder, has_strays, ..self.image.clone() })
+    }
+
+    pub fn loader(&self) -> Loader<'_> {
+        Loader { shard: self, file: None }
+    }
+
+    /// Both bounds are included.
+    pub fn delete_range(&self, first: &[u8], last: &[u8]) -> Result<()> {
+        // Frees whole files at once, so that later checkpoints do not carry them.
+        self.db.delete_file_in_range(first, last)?;
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(self.db.delete_range_cf_opt(self.family()?, first, &[last, &[0]].concat(), &options)?)
+    }
+
+    pub fn get_many<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+    ) -> Result<Vec<Option<DBPinnableSlice<'_>>>> {
+        let values = self.db.batched_multi_get_cf(self.family()?, keys, false);
+        Ok(values.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    fn family(&self) -> Result<&rocksdb::ColumnFamily> {
+        let family = self.db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME);
+        family.ok_or_else(|| Error::Internal("RocksDB has no default column family".into()))
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        if let Some(sweeper) = self.sweeper.take() {
+            self.db.cancel_all_background_work(false);
+            let _ = sweeper.join();
+        }
+    }
+}
+
+/// Writes sorted changes into files of bounded size, and hands those to the shard.
+pub(super) struct Loader<'a> {
+    shard: &'a Shard,
+    file: Option<SstFileWriter<'a>>,
+}
+
+impl Loader<'_> {
+    pub fn add(&mut self, key: &[u8], change: Change, value: &[u8]) -> Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                let file = SstFileWriter::create(&self.shard.options);
+                file.open(incoming(self.shard.db.path()))?;
+                self.file.insert(file)
+            }
+        };
+        match change {
+            Change::Put => file.put(key, value)?,
+            Change::Append => file.merge(key, value)?,
+            Change::Delete => file.delete(key)?,
+        }
+        if file.file_size() >= FILE_BYTES { self.ingest() } else { Ok(()) }
+    }
+
+    pub fn ingest(&mut self) -> Result<()> {
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        file.finish()?;
+        let (db, mut options) = (&self.shard.db, IngestExternalFileOptions::default());
+        options.set_move_files(true);
+        Ok(db.ingest_external_file_opts(&options, vec![incoming(db.path())])?)
+    }
+}
+
+fn incoming(folder: &Path) -> PathBuf {
+    folder.join("incoming")
+}
+
+fn options(blocks: &rocksdb::Cache, groups: Range<u16>) -> Options {
+    let mut tables = BlockBasedOptions::default();
+    tables.set_block_cache(blocks);
+    tables.set_bloom_filter(10.0, false);
+    // Indexes and filters grow with the state, so they are cached in pieces like any other block.
+    tables.set_cache_index_and_filter_blocks(true);
+    tables.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
+    tables.set_partition_filters(true);
+    tables.set_pin_top_level_index_and_filter(true);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&tables);
+    options.set_compression_type(DBCompressionType::None);
+    options.set_merge_operator_associative("append", append);
+    options.set_compaction_filter("own key groups", move |_, key: &[u8], _: &[u8]| {
+        match groups.contains(&group_of(key)) {
+            true => CompactionDecision::Keep,
+            false => CompactionDecision::Remove,
+        }
+    });
+    options.set_write_buffer_size(1 << 20);
+    // Each write-back is one large file, which RocksDB's default of four would soon rewrite.
+    options.set_level_zero_file_num_compaction_trigger(8);
+    options.set_max_open_files(256);
+    // Every checkpoint copies the manifest, which by default grows to a gigabyte.
+    options.set_max_manifest_file_size(32 << 10);
+    options.set_manifest_preallocation_size(32 << 10);
+    options.set_log_level(LogLevel::Warn);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options
+}
+
+fn append(_key: &[u8], stored: Option<&[u8]>, additions: &MergeOperands) -> Option<Vec<u8>> {
+    Some(stored.into_iter().chain(additions).collect::<Vec<_>>().concat())
+}

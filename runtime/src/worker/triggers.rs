@@ -1,0 +1,65 @@
+//! Tells a worker's sources when to read, and when to inject barriers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::exchange::{Flow, Inboxes, Mail};
+
+/// How long a trigger may come after a peer's barrier.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+pub(super) struct Triggers {
+    inboxes: Arc<Inboxes>,
+    /// The last checkpoint whose barrier was injected.
+    pub last: u64,
+    pub flow: Flow,
+    /// A later checkpoint that a peer has started, and when to stop waiting for its trigger.
+    awaited: Option<(u64, Instant)>,
+}
+
+impl Triggers {
+    pub fn new(inboxes: Arc<Inboxes>, last: u64) -> Self {
+        Self { inboxes, last, flow: Flow::Open, awaited: None }
+    }
+
+    pub fn set_flow(&mut self, flow: Flow) {
+        if self.flow != Flow::Drained && self.flow != flow {
+            self.flow = flow;
+            self.tell_sources(|| Mail::Flow(flow));
+        }
+    }
+
+    /// Alignment needs every barrier on every channel, so any that was missed comes first.
+    pub fn inject_through(&mut self, checkpoint: u64) {
+        while self.last < checkpoint {
+            self.last += 1;
+            self.tell_sources(|| Mail::Trigger(self.last));
+        }
+        self.awaited.take_if(|(awaited, _)| *awaited <= checkpoint);
+    }
+
+    pub fn note_barrier(&mut self, checkpoint: u64) {
+        if checkpoint > self.last {
+            let (awaited, _) = self.awaited.get_or_insert((0, Instant::now() + PATIENCE));
+            *awaited = checkpoint.max(*awaited);
+        }
+    }
+
+    /// Waits for a checkpoint whose trigger reached only other workers, as when the controller was
+    /// lost just then. Their channels are blocked until this worker follows.
+    pub fn overdue(&self) -> impl Future<Output = u64> + use<> {
+        let awaited = self.awaited;
+        async move {
+            let Some((checkpoint, due)) = awaited else { return std::future::pending().await };
+            tokio::time::sleep_until(due).await;
+            checkpoint
+        }
+    }
+
+    fn tell_sources(&self, mail: impl Fn() -> Mail) {
+        let sources = self.inboxes.values().filter(|(_, channels)| *channels == 0);
+        sources.for_each(|(inbox, _)| _ = inbox.send(mail()));
+    }
+}
