@@ -7,6 +7,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::encoding::{self, Reader};
+use crate::state::warm;
 use crate::{Error, Result};
 
 /// The number of key groups, and so the highest parallelism. Checkpoints depend on it.
@@ -24,6 +25,9 @@ pub fn groups_of(subtask: usize, parallelism: usize) -> Range<u16> {
     let first = |subtask: usize| (subtask * KEY_GROUPS).div_ceil(parallelism) as u16;
     first(subtask)..first(subtask + 1)
 }
+
+/// How many keys are read ahead for at a time: few enough that what was read is still at hand.
+pub(crate) const KEYS_PER_PASS: usize = 256;
 
 /// Keys up to this long are held in their entry, and copied and compared as three words.
 const INLINE: usize = 24;
@@ -213,6 +217,27 @@ impl Keys {
     #[inline]
     pub fn get(&self, index: usize) -> Key<'_> {
         self.key_of(&self.entries[index], self.groups[index])
+    }
+
+    /// Reads ahead for the keys at `picks`.
+    pub(crate) fn warm(&self, picks: &[u32]) {
+        let entries = || picks.iter().map(|&index| &self.entries[index as usize]);
+        warm(entries(), |entry| entry.len);
+        if !self.long_keys.is_empty() {
+            let long = entries().filter(|entry| !entry.is_inline());
+            warm(long, |entry| self.long_keys[entry.start()]);
+        }
+    }
+
+    /// For a loop over these keys that has reached `index`: which to read ahead for, if any.
+    #[inline]
+    pub fn ahead_of(&self, index: usize) -> Option<Range<usize>> {
+        index.is_multiple_of(KEYS_PER_PASS).then(|| index..self.len().min(index + KEYS_PER_PASS))
+    }
+
+    /// The hashes of the keys in a range.
+    pub(crate) fn hashes(&self, range: Range<usize>) -> impl Iterator<Item = u32> + Clone {
+        self.entries[range].iter().map(|entry| entry.hash)
     }
 
     /// Whether `key` is the one at `index`.

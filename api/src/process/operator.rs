@@ -89,6 +89,15 @@ impl Core {
     fn prefetch(&mut self, keys: &Keys) -> EngineResult<()> {
         self.states.iter_mut().try_for_each(|state| state.prefetch(keys))
     }
+
+    /// The key of `row`. Asked for rows in order, this reads their state ahead.
+    #[inline]
+    fn key_of<'k>(&self, keys: &'k Keys, row: usize) -> Key<'k> {
+        if let Some(range) = keys.ahead_of(row) {
+            self.states.iter().for_each(|state| state.warm(keys, range.clone()));
+        }
+        keys.get(row)
+    }
 }
 
 pub(super) struct Processor<K, T, U, F> {
@@ -184,7 +193,8 @@ impl<K, T, U: Data, F> Processor<K, T, U, F> {
                     }
                 };
                 self.core.prefetch(&keys)?;
-                for key in keys.iter() {
+                for row in 0..keys.len() {
+                    let key = self.core.key_of(&keys, row);
                     on_timer(&mut self.context(key, time, NO_WATERMARK), timer)
                         .map_err(to_engine)?;
                 }
@@ -216,7 +226,7 @@ where
         self.core.now = self.core.now.max(time::now());
         self.core.prefetch(&keys)?;
         for (row, value) in values.into_iter().enumerate() {
-            let key = if keys.is_empty() { no_key } else { keys.get(row) };
+            let key = if keys.is_empty() { no_key } else { self.core.key_of(&keys, row) };
             self.core.latest_time = stamps.time(row);
             on_row(&mut self.context(key, stamps.time(row), stamps.carried(row)), value)
                 .map_err(to_engine)?;

@@ -67,6 +67,9 @@ where
         let (mut results, mut late) = (Results::new(), Results::new());
         let keeps_late_rows = out.is_read(LATE_PORT);
         for (row, (value, key)) in values.into_iter().zip(keys.iter()).enumerate() {
+            if let Some(rows) = keys.ahead_of(row) {
+                self.panes.warm(&keys, &stamps, rows);
+            }
             let time = stamps.time(row);
             let carried = stamps.carried.get(row).copied().unwrap_or(NO_WATERMARK);
             let expired = self.panes.expired_for(time, carried)?;

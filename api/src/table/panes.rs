@@ -1,7 +1,7 @@
 //! A table's values, by window and key.
 
 use std::collections::BTreeMap;
-use std::iter::once;
+use std::ops::{Range, RangeInclusive};
 
 use millrace_runtime::keys::{Key, Keys};
 use millrace_runtime::operator::Context;
@@ -42,6 +42,8 @@ impl Cut {
 /// A table without windows keeps all its values in this one.
 const FOREVER: Window = Window { start: Timestamp::MIN, end: Timestamp::MAX };
 
+const WARMED_WINDOWS: usize = 8;
+
 pub(super) struct Panes<V> {
     /// By the window's end.
     pub scopes: Scopes<Cells<V>>,
@@ -75,13 +77,28 @@ impl<V: Stored> Panes<V> {
         Ok(cut.expired_through(self.watermark.max(carried).max(time - 1)))
     }
 
+    fn ends_spanning(&self, times: &[Timestamp]) -> RangeInclusive<Timestamp> {
+        let first = times.iter().min().and_then(|&time| self.ends_around(time).next());
+        let last = times.iter().max().and_then(|&time| self.ends_around(time).last());
+        let first = first.unwrap_or(FOREVER.start);
+        first..=last.unwrap_or(FOREVER.end).max(first)
+    }
+
+    /// Reads ahead in memory for some rows, in the latest of their windows.
+    pub fn warm(&mut self, keys: &Keys, stamps: &Stamps, rows: Range<usize>) {
+        let ends = self.ends_spanning(stamps.times.get(rows.clone()).unwrap_or_default());
+        for (_, table) in self.scopes.range(ends).rev().take(WARMED_WINDOWS) {
+            table.warm(keys, rows.clone());
+        }
+    }
+
     /// Reads in bulk what a batch's rows will need from disk.
     pub fn prefetch(&mut self, keys: &Keys, stamps: &Stamps) -> EngineResult<()> {
-        let (earliest, latest) = (stamps.times.iter().min(), stamps.times.iter().max());
-        let first = earliest.and_then(|&time| self.ends_around(time).next());
-        let last = latest.and_then(|&time| self.ends_around(time).last());
-        let (first, last) = (first.unwrap_or(FOREVER.start), last.unwrap_or(FOREVER.end));
-        if self.scopes.range(first..=last.max(first)).all(|(_, table)| table.is_resident()) {
+        if self
+            .scopes
+            .range(self.ends_spanning(&stamps.times))
+            .all(|(_, table)| table.is_resident())
+        {
             return Ok(());
         }
         let mut rows_by_end = BTreeMap::<_, Vec<u32>>::new();
@@ -100,12 +117,12 @@ impl<V: Stored> Panes<V> {
 
     pub fn get(&mut self, end: Timestamp, key: Key<'_>) -> EngineResult<Option<&V>> {
         let Some((_, table)) = self.scopes.range(end..=end).next() else { return Ok(None) };
-        Ok(table.find(once(key))?[0].and_then(|slot| table.values.get(slot)))
+        Ok(table.find_one(key)?.and_then(|slot| table.values.get(slot)))
     }
 
     pub fn get_mut(&mut self, end: Timestamp, key: Key<'_>) -> EngineResult<(&mut Option<V>, &V)> {
         let table = self.scopes.table(end);
-        let slot = table.locate(once(key))?[0];
+        let slot = table.locate_one(key)?;
         Ok((table.values.get_mut(slot), &self.default))
     }
 
@@ -113,7 +130,7 @@ impl<V: Stored> Panes<V> {
     pub fn all_of(&mut self, key: Key<'_>) -> EngineResult<Vec<(Timestamp, V)>> {
         let mut values = Vec::new();
         for (end, table) in self.scopes.range(..) {
-            let value = table.find(once(key))?[0].and_then(|slot| table.values.get(slot));
+            let value = table.find_one(key)?.and_then(|slot| table.values.get(slot));
             values.extend(value.map(|value| (end, value.clone())));
         }
         Ok(values)

@@ -120,6 +120,10 @@ impl<T: Stored> Values for Buffers<T> {
         self.0.is_vacant(slot)
     }
 
+    fn warm(&self, slots: &[Slot]) {
+        self.0.warm(slots);
+    }
+
     fn take(&mut self, slots: &[Slot]) -> Self {
         Self(self.0.take(slots), PhantomData)
     }

@@ -1,6 +1,6 @@
 //! Windows of a number of rows.
 
-use std::collections::VecDeque;
+use smallvec::SmallVec;
 
 use super::fold::{Aggregating, Collecting, Fold, Reducing};
 use crate::{Aggregate, Data, KeyedStream, Stored, Stream};
@@ -60,7 +60,7 @@ impl<K: Stored, T: Stored> CountWindows<K, T> {
         let mut process = keyed.process(name);
         // The rows of the current slide, and the open windows in the order in which they end.
         let name = format!("{} of {size} rows every {slide}", fold.kind());
-        let state = process.value::<(u64, VecDeque<Option<F::Accumulator>>)>(&*name);
+        let state = process.value::<(u64, SmallVec<[Option<F::Accumulator>; 2]>)>(&*name);
         process.on_row(move |context, row| {
             let (mut seen, mut open) = state.take(context)?.unwrap_or_default();
             let holding_the_row = size.saturating_add(seen) / slide;
@@ -68,7 +68,8 @@ impl<K: Stored, T: Stored> CountWindows<K, T> {
             open.iter_mut().try_for_each(|window| fold.add(window, &row))?;
             seen = (seen + 1) % slide;
             if seen == 0
-                && let Some(window) = open.pop_front().flatten()
+                && !open.is_empty()
+                && let Some(window) = open.remove(0)
             {
                 context.emit((context.key()?, fold.result(window)?));
             }

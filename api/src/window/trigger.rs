@@ -4,8 +4,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use millrace_runtime::time::{self, Timestamp};
+use smallvec::SmallVec;
 
 use crate::{Stored, Timer};
+
+/// Those that one window has set.
+pub(super) type Timers = SmallVec<[Timer; 1]>;
 
 /// What to do with a window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +34,7 @@ pub struct TriggerContext<'a> {
     pub watermark: Timestamp,
     /// The wall clock.
     pub now: Timestamp,
-    pub(super) timers: &'a mut Vec<Timer>,
+    pub(super) timers: &'a mut Timers,
 }
 
 impl TriggerContext<'_> {

@@ -6,9 +6,11 @@ use std::time::Duration;
 use millrace_runtime::time::{self, Calendar, Timestamp};
 use millrace_runtime::window::{SESSION_GRACE, Windows as Cut, check_time};
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
 use super::fold::{Aggregating, Collecting, Fold, Reducing};
 use super::function::instants;
+use super::trigger::Timers;
 use super::{Firing, Trigger, TriggerContext, Verdict, Windowed, WindowedStream};
 use crate::{Aggregate, Context, Data, Result, Stored, Stream, Timer};
 
@@ -112,7 +114,7 @@ struct Pane<A, S> {
     end: Timestamp,
     accumulator: Option<A>,
     trigger: S,
-    timers: Vec<Timer>,
+    timers: Timers,
 }
 
 struct Rules<F, G> {
@@ -148,12 +150,12 @@ impl<F, G> Rules<F, G> {
         G: Trigger<T>,
     {
         let (time, watermark) = (check_time(context.time())?, context.row_watermark());
-        let windows: Vec<_> = match self.cut {
+        let windows: SmallVec<[_; 4]> = match self.cut {
             Cut::Aligned(windows) => {
                 let windows = windows.containing(check_time(self.calendar.wall_time(time))?);
                 windows.map(|window| instants(self.calendar, window)).collect()
             }
-            Cut::Session(gap) | Cut::Stagger(gap) => vec![(time, time.saturating_add(gap))],
+            Cut::Session(gap) | Cut::Stagger(gap) => smallvec![(time, time.saturating_add(gap))],
         };
         let mut is_on_time = true;
         for (start, end) in windows {
@@ -166,7 +168,7 @@ impl<F, G> Rules<F, G> {
                 end,
                 accumulator: None,
                 trigger: Default::default(),
-                timers: Vec::new(),
+                timers: Timers::new(),
             };
             let is_part = |other: &mut PaneOf<T, F, G>| match self.cut {
                 // When clocks go forward, two windows can end at one instant.
@@ -174,11 +176,15 @@ impl<F, G> Rules<F, G> {
                 _ => other.start <= end && start <= other.end && self.expiry(other.end) > watermark,
             };
             let from = panes.partition_point(|other| other.end < start);
-            for part in panes.extract_if(from.., is_part).collect::<Vec<_>>() {
+            let mut timed_end = None;
+            for part in panes.extract_if(from.., is_part).collect::<SmallVec<[_; 1]>>() {
+                timed_end = Some(part.end);
                 self.absorb(&mut pane, part)?;
             }
             self.fold.add(&mut pane.accumulator, row)?;
-            context.set_timer(Timer::EventTime(self.expiry(pane.end)))?;
+            if timed_end != Some(pane.end) {
+                context.set_timer(Timer::EventTime(self.expiry(pane.end)))?;
+            }
             self.consult(context, &mut pane, |state, window| {
                 self.trigger.on_row(state, row, window)
             })?;
@@ -216,7 +222,8 @@ impl<F, G> Rules<F, G> {
         G: Trigger<T>,
     {
         for pane in panes.iter_mut() {
-            if pane.timers.extract_if(.., |set| *set == timer).count() > 0 {
+            if pane.timers.contains(&timer) {
+                pane.timers.retain(|set| *set != timer);
                 self.consult(context, pane, |state, window| {
                     self.trigger.on_timer(state, timer, window)
                 })?;

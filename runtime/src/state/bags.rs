@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Appendable, Change, Lists, Slot, Values};
+use super::{Appendable, Change, Lists, Slot, Values, warm};
 use crate::encoding::{Reader, put_i64, put_u32};
 use crate::{Error, Result};
 
@@ -253,6 +253,11 @@ impl Values for Bags {
     #[inline]
     fn is_vacant(&self, slot: Slot) -> bool {
         self.logs.is_vacant(slot)
+    }
+
+    fn warm(&self, slots: &[Slot]) {
+        warm(slots, |&slot| self.len(slot));
+        self.logs.warm(slots);
     }
 
     fn take(&mut self, slots: &[Slot]) -> Self {

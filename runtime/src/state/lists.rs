@@ -1,6 +1,6 @@
 //! A column of byte strings that mostly grow, such as the rows on one side of a join.
 
-use super::{Change, Slot, Table, Values};
+use super::{Change, Slot, Table, Values, warm};
 use crate::Result;
 use crate::keys::Key;
 
@@ -82,6 +82,11 @@ impl Values for Lists {
     #[inline]
     fn is_vacant(&self, slot: Slot) -> bool {
         self.get(slot).is_empty()
+    }
+
+    fn warm(&self, slots: &[Slot]) {
+        warm(slots, |&slot| self.is_vacant(slot));
+        warm(slots, |&slot| (self.get(slot).first().copied(), self.get(slot).last().copied()));
     }
 
     fn take(&mut self, slots: &[Slot]) -> Self {

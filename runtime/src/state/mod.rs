@@ -51,6 +51,13 @@ use crate::Result;
 /// The place of one key's value in a column of [`Values`].
 pub type Slot = u32;
 
+/// Reads a value for each item and throws it away, which leaves it in the processor's cache. No
+/// read waits for another, so many are under way at once.
+#[inline]
+pub fn warm<I, T>(items: impl IntoIterator<Item = I>, read: impl Fn(I) -> T) {
+    items.into_iter().for_each(|item| _ = std::hint::black_box(read(item)));
+}
+
 /// A column of values, in whatever layout suits the operator.
 pub trait Values: Sized + 'static {
     /// A column of the same kind without slots.
@@ -61,6 +68,11 @@ pub trait Values: Sized + 'static {
 
     /// Whether the slot holds nothing worth storing. Vacating a slot deletes its key.
     fn is_vacant(&self, slot: Slot) -> bool;
+
+    /// Reads ahead for slots that are about to be used; see [`warm`].
+    fn warm(&self, slots: &[Slot]) {
+        warm(slots, |&slot| self.is_vacant(slot));
+    }
 
     /// Moves the values of distinct `slots` into a new column, in that order, and vacates them.
     fn take(&mut self, slots: &[Slot]) -> Self;

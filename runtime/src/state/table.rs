@@ -1,7 +1,9 @@
 //! A map from keys to slots, cached in memory and written back to disk.
 
+use std::ops::Range;
+
 use super::changes::{Change, Changes, Prefix};
-use super::{Cache, KeyIndex, Scan, Slot, Store, Values};
+use super::{Cache, KeyIndex, Scan, Slot, Store, Values, warm};
 use crate::Result;
 use crate::keys::{Key, Keys};
 
@@ -81,7 +83,11 @@ impl<V: Values> Table<V> {
     pub fn find<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Result<Vec<Option<Slot>>> {
         let filled = |table: &Self, slot: Slot| Some(slot).filter(|&s| !table.values.is_vacant(s));
         if self.is_resident {
-            return Ok(keys.map(|key| filled(self, self.index.get(key)?)).collect());
+            let slots = self.index.get_all(keys);
+            if !self.index.is_small() {
+                self.values.warm(&slots.iter().flatten().copied().collect::<Vec<_>>());
+            }
+            return Ok(slots.into_iter().map(|slot| filled(self, slot?)).collect());
         }
         let slots = self.insert(keys);
         self.load(&slots)?;
@@ -112,6 +118,19 @@ impl<V: Values> Table<V> {
     /// Reads `keys` from the disk together, ahead of using them one by one.
     pub fn prefetch(&mut self, keys: &Keys) -> Result<()> {
         if self.is_resident { Ok(()) } else { self.find(keys.iter()).map(drop) }
+    }
+
+    /// Brings what is in memory for a range of `keys` into the processor's cache, just ahead of
+    /// using them one by one. [`Keys::ahead_of`] gives the ranges.
+    pub fn warm(&self, keys: &Keys, range: Range<usize>) {
+        if !self.index.is_small() {
+            self.warm_slots(&self.index.warm(keys.hashes(range)));
+        }
+    }
+
+    fn warm_slots(&self, slots: &[Slot]) {
+        warm(slots, |&slot| self.flags[slot as usize]);
+        self.values.warm(slots);
     }
 
     /// Marks a slot as changed.
@@ -149,8 +168,11 @@ impl<V: Values> Table<V> {
     }
 
     fn insert<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Vec<Slot> {
-        let slots = keys.map(|key| self.index.insert(key)).collect();
+        let slots = self.index.insert_all(keys);
         self.grow();
+        if !self.index.is_small() {
+            self.warm_slots(&slots);
+        }
         slots
     }
 
@@ -201,7 +223,7 @@ impl<V: Values> Table<V> {
         let kept: Vec<Slot> = (0..len as Slot).filter(is_needed).collect();
         if kept.len() <= len / 2 {
             let mut index = KeyIndex::with_capacity(kept.len());
-            self.index.keys().picked(&kept).for_each(|key| _ = index.insert(key));
+            index.insert_all(self.index.keys().picked(&kept));
             self.index = index;
             self.values = self.values.take(&kept);
             self.flags = kept.iter().map(|&slot| self.flags[slot as usize]).collect();

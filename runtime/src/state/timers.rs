@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::changes::{Change, Changes, Prefix, parse_key};
 use super::{Cache, KeyIndex, Store};
 use crate::Result;
-use crate::keys::{Key, Keys};
+use crate::keys::{KEYS_PER_PASS, Key, Keys};
 use crate::time::Timestamp;
 
 const TIMERS_PER_READ: usize = 4096;
@@ -41,11 +41,29 @@ struct Bucket {
     keys: KeyIndex,
     /// How many of them, from the first, the database has.
     written: usize,
+    /// Not among them yet, since a large index is faster to add to in bulk.
+    recent: Keys,
 }
 
 impl Bucket {
+    fn add(&mut self, key: Key<'_>) {
+        if self.keys.is_small() {
+            self.keys.insert(key);
+        } else {
+            self.recent.push(key);
+            if self.recent.len() == KEYS_PER_PASS {
+                self.settle();
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        self.keys.insert_all(self.recent.iter());
+        self.recent.clear();
+    }
+
     fn byte_size(&self) -> usize {
-        2 * size_of::<Self>() + self.keys.byte_size()
+        2 * size_of::<Self>() + self.keys.byte_size() + self.recent.byte_size()
     }
 }
 
@@ -92,7 +110,7 @@ impl Timers {
             Bucket::default()
         });
         self.bytes -= bucket.byte_size();
-        bucket.keys.insert(key);
+        bucket.add(key);
         self.bytes += bucket.byte_size();
     }
 
@@ -132,8 +150,9 @@ impl Timers {
         let Some(entry) = self.waiting.first_entry().filter(|entry| *entry.key() == time) else {
             return;
         };
-        let bucket = entry.remove();
+        let mut bucket = entry.remove();
         self.bytes -= bucket.byte_size();
+        bucket.settle();
         let mut timers: Vec<_> =
             bucket.keys.keys().iter().map(|key| Timer::new(time, key)).collect();
         let fresh = timers.split_off(bucket.written);
@@ -205,6 +224,9 @@ impl Cache for Timers {
             self.set(timer.time, timer.key());
         }
         for (&scope, bucket) in &mut self.waiting {
+            self.bytes -= bucket.byte_size();
+            bucket.settle();
+            self.bytes += bucket.byte_size();
             let keys = bucket.keys.keys();
             for index in std::mem::replace(&mut bucket.written, keys.len())..keys.len() {
                 changes

@@ -196,8 +196,7 @@ impl<A: Accumulators> Merged<A> {
     }
 
     fn add(&mut self, entries: Entries<'_, A>) -> Result<()> {
-        let slots: Vec<_> =
-            entries.keys.picked(entries.slots).map(|key| self.index.insert(key)).collect();
+        let slots = self.index.insert_all(entries.keys.picked(entries.slots));
         self.accumulators.grow(self.index.keys().len());
         self.accumulators.merge(&slots, entries.values, entries.slots)
     }

@@ -62,7 +62,7 @@ impl<A: Accumulators> Combiner<A> {
         }
         let fresh = || Held { index: KeyIndex::default(), partials: empty(), bytes: 0 };
         let Held { index, partials, bytes } = self.held.entry(scope).or_insert_with(fresh);
-        let slots: Vec<_> = keys.picked(picks).map(|key| index.insert(key)).collect();
+        let slots = index.insert_all(keys.picked(picks));
         partials.accumulators.grow(index.keys().len());
         partials.accumulators.add(&slots, rows, picks)?;
         partials.row_counts.resize(index.keys().len(), 0);

@@ -5,6 +5,7 @@ mod map;
 mod value;
 
 use std::any::Any;
+use std::ops::Range;
 use std::time::Duration;
 
 pub use list::ListState;
@@ -46,6 +47,7 @@ pub(super) type OpenState = Box<dyn Fn(&Store) -> EngineResult<Box<dyn KeyState>
 /// One declared state, whatever its type.
 pub(super) trait KeyState: Any {
     fn prefetch(&mut self, keys: &Keys) -> EngineResult<()>;
+    fn warm(&self, keys: &Keys, range: Range<usize>);
     fn expires_at(&self) -> Option<Timestamp>;
     /// Frees keys that have not been written for their whole time to live.
     fn expire(&mut self, now: Timestamp) -> EngineResult<()>;
@@ -61,6 +63,10 @@ struct Kept<V> {
 impl<V: Values> KeyState for Kept<V> {
     fn prefetch(&mut self, keys: &Keys) -> EngineResult<()> {
         self.table.prefetch(keys)
+    }
+
+    fn warm(&self, keys: &Keys, range: Range<usize>) {
+        self.table.warm(keys, range);
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
