@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 FACTOR = 10
 # Ten times the state falls out of the processor's caches, which no count of steps shows. Quadratic
@@ -33,6 +34,7 @@ def main() -> int:
     parser.add_argument("--bin", type=Path, default=Path("target/release"), help="the executables")
     parser.add_argument("--rows", type=int, default=300_000, help="the smaller size")
     parser.add_argument("--parallelism", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=3, help="whose median counts")
     args = parser.parse_args()
     job = args.bin / "operator-family"
     families = args.families or subprocess.check_output([job, "--list"], text=True).split()
@@ -44,7 +46,8 @@ def main() -> int:
     print(f"{'family':16} {sizes[0]:>10,} {sizes[1]:>11,} {'growth':>7} {'M rows/s':>9}")
     too_steep = []
     for family in families:
-        small, large = (seconds(job, family, rows, args.parallelism) for rows in sizes)
+        small, large = (median(seconds(job, family, rows, args.parallelism) for _ in range(args.runs))
+                        for rows in sizes)
         growth = large / small
         verdict = "  too steep" if growth > limit else "  above n log n" if growth > n_log_n else ""
         print(f"{family:16} {small:9.3f}s {large:10.3f}s {growth:7.1f} {sizes[1] / large / 1e6:9.1f}{verdict}",

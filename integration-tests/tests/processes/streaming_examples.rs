@@ -1,4 +1,4 @@
-//! The examples with keyed state, timers and an interval join.
+//! The examples with keyed state, timers, an interval join and SQL.
 
 use crate::harness::{Cluster, Sandbox};
 
@@ -34,4 +34,17 @@ fn paid_orders_pairs_payments_within_ten_minutes() {
     let cluster = Cluster::start(&sandbox, &[1, 1]);
     let ran = cluster.submit("paid-orders -p 2 -- orders payments").wait().succeeded();
     assert_eq!(ran.stdout, "order 1 was paid after 600 s\n");
+}
+
+#[test]
+fn click_sections_runs_its_sql_across_workers() {
+    let sandbox = Sandbox::new();
+    let clicks = [("/shop/tea", 0), ("/help", 1), ("/shop/cups", 59_999), ("/shop/tea", 60_000)];
+    let lines = clicks.map(|(uri, at)| format!("{{\"uri\":\"{uri}\",\"at\":{at}}}\n"));
+    std::fs::write(sandbox.path("clicks"), lines.concat()).unwrap();
+    let cluster = Cluster::start(&sandbox, &[1, 1]);
+    let ran = cluster.submit("click-sections -p 2 -- clicks").wait().succeeded();
+    let mut counts: Vec<_> = ran.stdout.lines().collect();
+    counts.sort_unstable();
+    assert_eq!(counts, ["help 1", "shop 1", "shop 2"]);
 }

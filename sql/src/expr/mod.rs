@@ -37,5 +37,7 @@ pub use compile::{Compiled, compile};
 pub use describe::describe;
 pub use evaluate::EvalError;
 pub use library::Library;
-pub use shapes::{field_access, floor_to, integer_literal, interval_millis, time_offset};
+pub use shapes::{
+    field_access, floor_to, integer_literal, interval_millis, period_of, time_offset,
+};
 pub use syntax::{Interval, interval_value, parse_prefix, rewrite};

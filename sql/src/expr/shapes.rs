@@ -76,6 +76,28 @@ pub fn floor_to(expr: &Expr) -> Option<(&Expr, i64)> {
     Some((time, unit_of(unit).filter(|unit| *unit != Unit::Week)?.millis()?))
 }
 
+/// The time and some milliseconds, if `expr` is the same throughout each stretch of that length:
+/// a rounded time, a date, or a field of the calendar or the clock.
+pub fn period_of(expr: &Expr) -> Option<(&Expr, i64)> {
+    let (time, unit) = match call(expr)? {
+        ("floor", [time, unit]) => (time, unit_of(unit)?),
+        ("extract", [field, time]) => (time, unit_of_field(field.as_literal()?.try_as_str()??)?),
+        ("$cast", [time, Expr::Literal(ScalarValue::Date32(_), _)]) => (time, Unit::Day),
+        (field, [time]) => (time, unit_of_field(field)?),
+        _ => return None,
+    };
+    // Longer periods are made of whole days.
+    let day = Unit::Day.millis()?;
+    Some((time, if unit.nanos().is_some() { unit.millis()?.min(day) } else { day }))
+}
+
+fn unit_of_field(name: &str) -> Option<Unit> {
+    const OF_THE_DATE: [&str; 7] =
+        ["dow", "dayofweek", "isodow", "doy", "dayofyear", "dayofmonth", "isoyear"];
+    let is_of_the_date = OF_THE_DATE.iter().any(|field| field.eq_ignore_ascii_case(name));
+    if is_of_the_date { Some(Unit::Day) } else { Unit::named(name).ok() }
+}
+
 /// The row and the name in `row.name`. The same form reads a map by a string literal.
 pub fn field_access(expr: &Expr) -> Option<(&Expr, &str)> {
     let ("$item", [row, name]) = call(expr)? else { return None };

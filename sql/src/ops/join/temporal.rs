@@ -2,16 +2,19 @@
 //!
 //! Rows of both inputs wait in one queue and are replayed in the order of time, so only each key's
 //! current version is kept. A version that is late is counted, yet holds from the watermark that it
-//! missed: dropping it would make every later result wrong.
+//! missed: dropping it would make every later result wrong. A retraction on the left is never
+//! late, and meets the version that its row met.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::encoding::Reader;
 use millrace_runtime::exchange::Keyed;
+use millrace_runtime::keys::Key;
 use millrace_runtime::operator::{Context, Operator, Output};
-use millrace_runtime::state::{Cache, Lists, Store, Table};
+use millrace_runtime::state::{Bags, Cache, Lists, Store, Table};
 use millrace_runtime::time::Timestamp;
 use millrace_runtime::{Result, async_trait};
 
@@ -51,6 +54,8 @@ pub(super) struct TemporalJoin {
     queue: RowQueue,
     /// Each key's version: its time, and the row.
     current: Table<Lists>,
+    /// If the left input retracts: for each of its rows, the versions that its copies met.
+    met: Table<Bags>,
 }
 
 impl TemporalJoin {
@@ -58,7 +63,26 @@ impl TemporalJoin {
         let store = context.store().clone();
         let queue = RowQueue::open(&store, "queue");
         let current = Table::open(&store, "versions", Lists::default())?;
-        Ok(Self { shape, store, times, lateness: Lateness::new(context), queue, current })
+        let met = Table::open(&store, "met", Bags::new(0))?;
+        Ok(Self { shape, store, times, lateness: Lateness::new(context), queue, current, met })
+    }
+
+    /// The left rows that are on time, and all retractions.
+    async fn admit_probes(
+        &self,
+        changes: &Changes,
+        times: &EventTimes,
+        out: &mut Output,
+    ) -> Result<Vec<u32>> {
+        let (late, rows): (Vec<u32>, Vec<u32>) =
+            (0..changes.len() as u32).partition(|&row| self.is_late(changes, times, row as usize));
+        self.lateness.report(LEFT, changes, &late, out).await.map(|()| rows)
+    }
+
+    fn is_late(&self, changes: &Changes, times: &EventTimes, row: usize) -> bool {
+        !changes.is_retraction(row)
+            && !times.is_null(row)
+            && times.millis(row) < self.lateness.watermark_of(changes, row)
     }
 
     /// The right rows that can match.
@@ -71,11 +95,8 @@ impl TemporalJoin {
         let is_matchable = self.shape.matchable(RIGHT, &changes.rows);
         let matters = |&row: &usize| is_matchable(row) && !times.is_null(row);
         let rows: Vec<u32> = (0..changes.len()).filter(matters).map(|row| row as u32).collect();
-        let is_late = |row: usize| {
-            !changes.is_retraction(row)
-                && times.millis(row) < self.lateness.watermark_of(changes, row)
-        };
-        let late: Vec<u32> = rows.iter().copied().filter(|&row| is_late(row as usize)).collect();
+        let mut late = rows.clone();
+        late.retain(|&row| self.is_late(changes, times, row as usize));
         self.lateness.report(RIGHT, changes, &late, out).await?;
         Ok(rows)
     }
@@ -85,7 +106,7 @@ impl TemporalJoin {
         let keyed = entries.iter().map(|entry| entry.keyed()).collect::<Result<Vec<_>>>()?;
         let slots = self.current.locate(keyed.iter().map(|(key, _)| *key))?;
         let (mut probes, mut versions) = (Vec::new(), Packed::default());
-        for ((entry, (_, payload)), slot) in entries.iter().zip(keyed).zip(slots) {
+        for ((entry, (key, payload)), slot) in entries.iter().zip(keyed).zip(slots) {
             let (mut order, mut payload) = (Reader::new(entry.order), Reader::new(payload));
             let (time, [role]): (ExactTime, _) = (order.array()?, order.array()?);
             let ([kind], row) = (payload.array()?, payload.rest());
@@ -94,9 +115,25 @@ impl TemporalJoin {
                 |since: &ExactTime| *since < time || *since == time && kind != REPLACED;
             let current = self.current.values.get(slot).split_first_chunk();
             if role == PROBE {
-                if current.is_some() || self.shape.spec.kind == JoinKind::Left {
-                    probes.push(Probe { row, is_retraction, has_version: current.is_some() });
-                    versions.push(current.map_or(&[], |(_, version)| version));
+                let mut stamped = Cow::Borrowed(self.current.values.get(slot));
+                if self.shape.spec.sides[LEFT].retracts {
+                    let name = [key.bytes, &time, row].concat();
+                    let slot = self.met.locate_one(Key::in_group(key.group, &name))?;
+                    let met = &mut self.met.values;
+                    if is_retraction {
+                        // Without an entry, the row itself was late.
+                        let Some(oldest) = met.next(slot, &mut 0) else { continue };
+                        stamped = met.item(oldest).to_vec().into();
+                        met.remove(slot, &stamped);
+                        met.compact(slot);
+                    } else {
+                        met.add(slot, &[], &stamped)?;
+                    }
+                }
+                let version = stamped.get(size_of::<ExactTime>()..);
+                if version.is_some() || self.shape.spec.kind == JoinKind::Left {
+                    probes.push(Probe { row, is_retraction, has_version: version.is_some() });
+                    versions.push(version.unwrap_or_default());
                 }
             } else if current.is_none_or(|(since, _)| supersedes(since)) {
                 self.current.values.edit(slot, |version| {
@@ -146,7 +183,7 @@ impl Operator for TemporalJoin {
         let changes = &input.rows;
         let (role, times, rows) = if side == LEFT {
             let times = EventTimes::of(changes, self.times[LEFT])?;
-            let rows = self.lateness.admit(LEFT, changes, &times, out).await?;
+            let rows = self.admit_probes(changes, &times, out).await?;
             (PROBE, times, rows)
         } else {
             let times = EventTimes::nullable(changes, self.times[RIGHT])?;
@@ -178,6 +215,6 @@ impl Operator for TemporalJoin {
     }
 
     fn state(&mut self) -> Vec<&mut dyn Cache> {
-        vec![self.queue.cache(), &mut self.current]
+        vec![self.queue.cache(), &mut self.current, &mut self.met]
     }
 }

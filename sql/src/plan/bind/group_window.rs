@@ -5,7 +5,7 @@ use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion_functions::core::expr_fn::named_struct;
-use sqlparser::ast::{self, Function, Select, Spanned};
+use sqlparser::ast::{self, Function, Select, SelectItem, Spanned};
 use sqlparser::tokenizer::Token;
 
 use super::expression::{Context, arguments, function_name, path_of, positional};
@@ -14,7 +14,7 @@ use super::scope::{Named, ROWTIME, Visibility};
 use super::select::Output;
 use super::{Binder, written_name};
 use crate::error::{Error, Locate, Position, Result};
-use crate::expr::{Interval, cast, floor_to, interval_millis, interval_value};
+use crate::expr::{Interval, cast, floor_to, interval_millis, interval_value, period_of};
 use crate::plan::extension::{Step, Streaming};
 use crate::plan::functions::{step, step_parts};
 use crate::plan::windows::{BOUND_TYPE, WindowShape};
@@ -53,15 +53,15 @@ impl GroupWindow {
         let (Some(size), WindowShape::Tumble { offset, .. }) = (self.rounding, self.shape) else {
             return Ok(meanings);
         };
-        // `ROWTIME` alone is the window's end, which may lie in the next hour or day. Rounded to
+        // `ROWTIME` alone is the window's end, which may lie in the next hour or day. Reduced to
         // a period that holds the whole window, it must give the period of the window's rows.
         let clocks = [self.clock.clone(), local_time(self.clock.clone(), schema)?];
         let last_instant = [(self.clock.clone(), self.time.clone())];
         let mut periods = Vec::new();
         for output in outputs {
             output.value.apply(|part| {
-                let floored = floor_to(part).map(|(time, length)| (time, length, 0));
-                if let Some((time, length, origin)) = floored.or_else(|| step_parts(part))
+                let period = period_of(part).map(|(time, length)| (time, length, 0));
+                if let Some((time, length, origin)) = period.or_else(|| step_parts(part))
                     && clocks.contains(time)
                     && length % size == 0
                     && origin % size == offset
@@ -75,6 +75,28 @@ impl GroupWindow {
             meanings.push((period.clone(), replace(period, &last_instant)?));
         }
         Ok(meanings)
+    }
+
+    /// Only `ROWTIME` stands for the window's end, and not the column that it comes from.
+    fn refuse_ungrouped_clock(&self, select: &Select, context: Context) -> Result<()> {
+        if !self.meanings.iter().any(|(written, _)| *written == self.clock) {
+            return Ok(());
+        }
+        for item in &select.projection {
+            if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
+                && let Some(path) = path_of(expr)
+                && let Some((column, _)) = context.scope.resolve(path)?
+                && column.value == self.clock
+                && !column.name.eq_ignore_ascii_case(ROWTIME)
+            {
+                let message = format!(
+                    "`{}` must be inside an aggregate function. For the window's end, write ROWTIME",
+                    column.name
+                );
+                return Err(Error::at(expr.span(), message));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -104,10 +126,10 @@ impl Binder<'_> {
         if let Some((second, _)) = windows.get(1).filter(|(_, window)| window.rounding.is_none()) {
             return Err(Error::at(items[*second].span(), "GROUP BY can hold only one window"));
         }
-        Ok(windows.into_iter().next().map(|(index, window)| {
-            items.remove(index);
-            window
-        }))
+        let Some((index, window)) = windows.into_iter().next() else { return Ok(None) };
+        items.remove(index);
+        window.refuse_ungrouped_clock(select, context)?;
+        Ok(Some(window))
     }
 
     /// The window that an item of `GROUP BY` is, if it is one.

@@ -1,27 +1,23 @@
-//! `GROUP BY`, grouping sets and aggregate calls.
+//! `GROUP BY` and aggregate calls.
 
 use std::sync::Arc;
 
+use datafusion_common::DFSchemaRef;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchemaRef, ScalarValue};
 use datafusion_expr::utils::find_aggregate_exprs;
-use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
-use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Ident, Select, SelectItem, Spanned};
+use datafusion_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use sqlparser::ast::{self, GroupByExpr, Ident, Select, SelectItem, Spanned};
 
 use super::expression::Context;
 use super::group_window::GroupWindow;
+use super::grouping_sets::{MAX_SETS, indicator_value, sets_of, too_many_sets, with_modifier};
 use super::query::ordinal;
 use super::scope::{Named, Scope};
 use super::select::{Output, alias};
 use super::{Binder, Relation, all_columns, column, written_name};
 use crate::error::{Error, Result};
-use crate::expr::cast;
-use crate::plan::extension::{Step, Streaming};
 use crate::plan::stream::UNNAMED;
 use crate::syntax::names::matching;
-
-/// As many as a `CUBE` of twelve keys has.
-const MAX_SETS: usize = 4096;
 
 /// A bound `GROUP BY`.
 pub(super) struct Grouping {
@@ -130,12 +126,14 @@ impl Binder<'_> {
         let mut plan = self
             .project(input, computed.map(|it| Named::shown(UNNAMED, it.clone())).collect())?
             .plan;
-        let mut set_column = None;
+        let (mut set_column, mut is_input) = (None, None);
         if grouping.sets.len() > 1 {
             plan = self.expand(plan, grouping, &indicators)?;
+            (plan, is_input) = self.seed_totals(plan, grouping, &indicators)?;
             set_column = Some(grouping.keys.len() + distinct_operands.len());
         }
         let mut keys = all_columns(&plan);
+        keys.retain(|column| Some(column) != is_input.as_ref());
         let set_keys = set_column.map(|start| keys.split_off(start)).unwrap_or_default();
         let operands: Vec<(Expr, Expr)> =
             distinct_operands.into_iter().zip(keys.split_off(grouping.keys.len())).collect();
@@ -152,19 +150,7 @@ impl Binder<'_> {
             keys.extend(window.columns.columns().into_iter().map(Expr::Column));
             results.extend(window.meanings(outputs, &schema)?);
         }
-        let on_columns = calls.iter().map(|call| {
-            Ok(call
-                .clone()
-                .map_children(|it| {
-                    Ok(Transformed::yes(
-                        operands
-                            .iter()
-                            .find(|(from, _)| *from == it)
-                            .map_or(it, |(_, to)| to.clone()),
-                    ))
-                })?
-                .data)
-        });
+        let on_columns = calls.iter().map(|call| on_columns(call, &operands, is_input.as_ref()));
         let (plan, values) = self.group(plan, keys, on_columns.collect::<Result<_>>()?)?;
         results.extend(calls.into_iter().zip(values));
         for output in outputs {
@@ -200,41 +186,6 @@ impl Binder<'_> {
         }
         Ok((plan, names.iter().map(|name| column(name)).collect()))
     }
-
-    /// A copy of each row for every grouping set, followed by the `indicators` and the set's number.
-    fn expand(
-        &mut self,
-        input: LogicalPlan,
-        grouping: &Grouping,
-        indicators: &[Expr],
-    ) -> Result<LogicalPlan> {
-        let columns = all_columns(&input);
-        let mut exprs = Vec::new();
-        for (number, set) in grouping.sets.iter().enumerate() {
-            for (index, column) in columns.iter().enumerate() {
-                let blank = index < grouping.keys.len() && !set.contains(&index);
-                let null = cast(
-                    lit(ScalarValue::Null),
-                    &column.get_type(input.schema())?,
-                    input.schema(),
-                )?;
-                exprs.push(if blank { null } else { column.clone() });
-            }
-            for indicator in indicators {
-                exprs.push(lit(indicator_value(indicator, grouping, set)?));
-            }
-            exprs.push(lit(number as i64));
-        }
-        let fields = input.schema().fields().iter();
-        let copied = fields.map(|field| (written_name(field.name()), field.data_type().clone()));
-        let numbers = std::iter::repeat_n(
-            ("grouping", arrow::datatypes::DataType::Int64),
-            indicators.len() + 1,
-        );
-        let schema = Arc::new(self.new_columns(copied.chain(numbers))?.0);
-        Ok(Streaming { step: Step::Expand, inputs: vec![input], exprs, schema, position: None }
-            .into_plan())
-    }
 }
 
 /// Replaces the largest parts of `expr` that are the first of one of the `pairs`.
@@ -250,8 +201,22 @@ pub(super) fn replace(expr: Expr, pairs: &[(Expr, Expr)]) -> Result<Expr> {
     Ok(replaced?.data)
 }
 
+/// `call` with columns for its operands, and over only the rows that pass `filter`.
+fn on_columns(call: &Expr, operands: &[(Expr, Expr)], filter: Option<&Expr>) -> Result<Expr> {
+    let column_of = |operand| {
+        let known = operands.iter().find(|(from, _)| *from == operand);
+        Ok(Transformed::yes(known.map_or(operand, |(_, to)| to.clone())))
+    };
+    let mut call = call.clone().map_children(column_of)?.data;
+    if let (Expr::AggregateFunction(call), Some(filter)) = (&mut call, filter) {
+        let own = call.params.filter.take().map(|own| *own);
+        call.params.filter = Some(Box::new(own.into_iter().fold(filter.clone(), Expr::and)));
+    }
+    Ok(call)
+}
+
 /// The arguments and filter of an aggregate call.
-fn operands_of(call: &Expr) -> Result<Vec<Expr>> {
+pub(super) fn operands_of(call: &Expr) -> Result<Vec<Expr>> {
     let Expr::AggregateFunction(call) = call else { return Ok(Vec::new()) };
     let name = call.func.name().to_uppercase();
     if !call.params.order_by.is_empty() {
@@ -269,27 +234,6 @@ fn operands_of(call: &Expr) -> Result<Vec<Expr>> {
         }
     }
     Ok(operands)
-}
-
-/// `GROUPING(a, b)` in `set`: a bit for each argument, set if that key is blank.
-fn indicator_value(indicator: &Expr, grouping: &Grouping, set: &[usize]) -> Result<i64> {
-    operands_of(indicator)?.iter().try_fold(0_i64, |bits, argument| {
-        let key = grouping.keys.iter().position(|key| key == argument);
-        let key = key.ok_or_else(|| Error::new("GROUPING takes only keys of the GROUP BY"))?;
-        Ok(bits << 1 | i64::from(!set.contains(&key)))
-    })
-}
-
-/// Spark's `a, b WITH ROLLUP` as `ROLLUP (a, b)`.
-fn with_modifier(items: &[ast::Expr], modifiers: &[GroupByWithModifier]) -> Result<Vec<ast::Expr>> {
-    let each_alone = || items.iter().map(|item| vec![item.clone()]).collect();
-    Ok(match modifiers {
-        [] => items.to_vec(),
-        [GroupByWithModifier::Rollup] => vec![ast::Expr::Rollup(each_alone())],
-        [GroupByWithModifier::Cube] => vec![ast::Expr::Cube(each_alone())],
-        [GroupByWithModifier::GroupingSets(sets)] => vec![sets.clone()],
-        [other, ..] => return Err(Error::new(format!("GROUP BY … {other} is not supported"))),
-    })
 }
 
 /// The select list's expression if `item` is its position or alias, or else `item`.
@@ -310,42 +254,4 @@ fn selected<'a>(item: &'a ast::Expr, select: &'a Select, input: &Scope) -> Resul
     exprs
         .map(|exprs| exprs[index])
         .ok_or_else(|| Error::unsupported(item.span(), "a position after *"))
-}
-
-/// The grouping sets that one item of `GROUP BY` stands for.
-fn sets_of(item: &ast::Expr) -> Result<Vec<Vec<&ast::Expr>>> {
-    Ok(match item {
-        ast::Expr::GroupingSets(sets) => {
-            let mut all = Vec::new();
-            for set in sets {
-                match &set[..] {
-                    [nested @ (ast::Expr::Rollup(_) | ast::Expr::Cube(_))] => {
-                        all.extend(sets_of(nested)?)
-                    }
-                    keys => all.push(keys.iter().collect()),
-                }
-            }
-            all
-        }
-        ast::Expr::Rollup(parts) => (0..=parts.len())
-            .rev()
-            .map(|length| parts[..length].iter().flatten().collect())
-            .collect(),
-        ast::Expr::Cube(parts) if parts.len() > MAX_SETS.ilog2() as usize => {
-            return Err(too_many_sets(item));
-        }
-        ast::Expr::Cube(parts) => {
-            let subset = |omitted: usize| {
-                let kept = parts.iter().enumerate().filter(|(index, _)| omitted >> index & 1 == 0);
-                kept.flat_map(|(_, part)| part).collect()
-            };
-            (0..1 << parts.len()).map(subset).collect()
-        }
-        ast::Expr::Tuple(keys) => vec![keys.iter().collect()],
-        key => vec![vec![key]],
-    })
-}
-
-fn too_many_sets(item: &ast::Expr) -> Error {
-    Error::at(item.span(), format!("more than {MAX_SETS} grouping sets"))
 }

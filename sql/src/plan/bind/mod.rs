@@ -11,6 +11,7 @@ mod foreign;
 mod from;
 mod group_window;
 mod grouping;
+mod grouping_sets;
 mod insert;
 mod join;
 mod over;

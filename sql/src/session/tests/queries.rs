@@ -85,6 +85,58 @@ fn grouping_sets_blank_keys_but_not_arguments() {
 }
 
 #[test]
+fn a_total_exists_without_rows() {
+    let rollup = |rows, having| {
+        format!(
+            "SELECT x, GROUPING(x), COUNT(*), COUNT(*) FILTER (WHERE x IS NULL), COUNT(DISTINCT x), MAX(1)
+            FROM r WHERE {rows} GROUP BY ROLLUP (x) HAVING {having}"
+        )
+    };
+    assert_rows(&rollup("x > 9", "TRUE"), "null 1 0 0 0 null");
+    assert_rows(&rollup("1 = 0", "TRUE"), "null 1 0 0 0 null");
+    assert_rows(&rollup("x > 9", "x IS NOT NULL"), "");
+    assert_rows(&rollup("TRUE", "GROUPING(x) = 1"), "null 1 4 1 2 1");
+    assert_rows(
+        "SELECT COUNT(*) FROM clicks WHERE n > 9 GROUP BY GROUPING SETS ((), usr, ())",
+        "0 | 0",
+    );
+}
+
+#[test]
+fn the_last_window_of_a_year_has_that_years_date() {
+    assert_rows(
+        "CREATE TABLE t (ts TIMESTAMP(3), et AS ts - INTERVAL '1' MINUTE, WATERMARK FOR et AS et - INTERVAL '1' MINUTE)
+        WITH ('connector' = 'filesystem', 'path' = '$DIR/clicks.json', 'format' = 'json');
+        SELECT STREAM CAST(ROWTIME AS DATE), MONTH(FLOOR(ROWTIME TO MONTH)), EXTRACT(YEAR FROM ROWTIME),
+          DAYOFMONTH(ROWTIME), HOUR(ROWTIME), COUNT(*)
+        FROM t GROUP BY FLOOR(ROWTIME TO MINUTE)",
+        "2025-12-31 12 2025 31 23 5",
+    );
+}
+
+#[test]
+fn a_temporal_join_takes_back_what_an_old_row_met() {
+    let mut fixture = Fixture::new();
+    let change = |op, n, second| {
+        let (row, side) = (
+            format!(r#"{{"usr":"a","k":{n},"ts":"2026-01-01 00:00:{second}"}}"#),
+            if op == "d" { "before" } else { "after" },
+        );
+        format!(r#"{{"op":"{op}","{side}":{row}}}"#)
+    };
+    let (late, never_joined) = (change("c", 9, "03"), change("d", 9, "03"));
+    let orders =
+        [change("c", 7, "02"), change("c", 8, "20"), late, change("d", 7, "02"), never_joined];
+    std::fs::write(fixture.folder.path().join("orders.json"), orders.join("\n")).unwrap();
+    let job = fixture.job(
+        "CREATE TABLE orders (usr STRING, k INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = '$DIR/orders.json', 'format' = 'debezium-json');
+        SELECT k, n FROM orders o JOIN clicks FOR SYSTEM_TIME AS OF o.ts c ON o.usr = c.usr",
+    );
+    assert_eq!(final_rows(&job), "8 3");
+}
+
+#[test]
 fn using_merges_columns() {
     assert_rows(
         "SELECT * FROM users FULL JOIN (SELECT usr, n FROM clicks WHERE n < 3) USING (usr)",

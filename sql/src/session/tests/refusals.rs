@@ -22,6 +22,10 @@ fn a_slip_gets_its_place_and_the_nearest_name() {
     );
     assert_refused("SELECT x FROM l, r", "column `x` is ambiguous: it could be `l.x` or `r.x`");
     assert_refused("SELECT usr, n FROM clicks GROUP BY usr", "column 13: `n` must be in GROUP BY");
+    assert_refused(
+        "SELECT STREAM ts, COUNT(*) FROM clicks GROUP BY FLOOR(ROWTIME TO MINUTE)",
+        "column 15: `ts` must be inside an aggregate function",
+    );
     assert_refused("SET 'paralelism.default' = '1'", "column 5: there is no setting");
     assert_refused(
         "CREATE TABLE t (a INT) WITH ('connector' = 'datagen',\n'rows-per-secnd' = '1')",
