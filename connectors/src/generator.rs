@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use millrace_runtime::batch::Batch;
 use millrace_runtime::encoding::Reader;
-use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::source::{Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{Error, Result};
 
 /// Makes the rows that have these numbers.
@@ -26,9 +26,9 @@ pub struct Generator {
 }
 
 impl Source for Generator {
-    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>> {
-        let count = if known.is_empty() { parallelism } else { 0 };
-        Ok((1..=count).map(|split| format!("{split} of {count}")).collect())
+    fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
+        let count = if listing.known.is_empty() { listing.parallelism } else { 0 };
+        Ok((1..=count).map(|split| Split::named(format!("{split} of {count}"))).collect())
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {

@@ -1,5 +1,7 @@
 //! What a source implements. The engine owns splits, their positions and their watermarks.
 
+use std::collections::BTreeSet;
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::Result;
@@ -7,9 +9,14 @@ use crate::batch::Batch;
 
 /// Input that is divided into splits, each of which one subtask reads in order.
 pub trait Source: Send + Sync + 'static {
-    /// The names of all splits. Asked on one worker each time the job starts; `known` are those of
-    /// the restored checkpoint, which stay whatever the answer.
-    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>>;
+    /// The splits that exist now. Asked on one worker, off the slots' threads, each time the job
+    /// starts and as [`Self::discovery`] says. Known splits stay as they are, whatever the answer.
+    fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>>;
+
+    /// How to look for new splits while the job runs. A source that does so never ends.
+    fn discovery(&self) -> Option<Discovery> {
+        None
+    }
 
     /// Opens a split at its start, or at what [`SplitReader::position`] returned. With many
     /// splits, readers are also closed and opened again while the job runs.
@@ -19,6 +26,10 @@ pub trait Source: Send + Sync + 'static {
     fn verify(&self, _split: &str, _position: &[u8]) -> Result<()> {
         Ok(())
     }
+
+    /// A checkpoint has completed that holds these positions of one subtask's splits. Called on
+    /// that slot's thread. A notice may be lost, so results must not depend on it.
+    fn checkpoint_completed(&self, _positions: &[(&str, &[u8])]) {}
 
     /// The job restarts by itself before a checkpoint had any position of the source, which may
     /// have given rows all the same.
@@ -52,6 +63,62 @@ pub trait Source: Send + Sync + 'static {
     }
 }
 
+/// The occasion on which a source is asked for its splits.
+#[derive(Debug, Clone, Copy)]
+pub struct Listing<'a> {
+    /// How many subtasks read the source.
+    pub parallelism: usize,
+    /// The splits that the job has, finished or not.
+    pub known: &'a BTreeSet<String>,
+    /// The source starts without a checkpoint. Splits that appear in any later listing are new,
+    /// and all their rows are due.
+    pub is_first: bool,
+}
+
+impl Listing<'static> {
+    /// The listing of a job that starts afresh.
+    pub fn first(parallelism: usize) -> Self {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        Self { parallelism, known: &NONE, is_first: true }
+    }
+}
+
+/// A file, partition or shard.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Split {
+    /// Unique in its source, and the same in every listing.
+    pub name: String,
+    /// The position at which to open it. This is stored, so "latest" is looked up only once.
+    pub start: Option<Vec<u8>>,
+    /// Splits whose rows come before its own, in a source with [`Discovery::has_lineage`]. Those
+    /// that are neither known nor listed are not waited for.
+    pub parents: Vec<String>,
+}
+
+impl Split {
+    /// A split that is read from its start, and at once.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), start: None, parents: Vec::new() }
+    }
+}
+
+/// How a running job finds a source's new splits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Discovery {
+    /// The time between listings.
+    pub interval: Duration,
+    /// Splits end by handing over to children. The end of one then prompts a listing, and it holds
+    /// time back until its children do.
+    pub has_lineage: bool,
+}
+
+impl Discovery {
+    /// For splits that have nothing to do with each other.
+    pub fn every(interval: Duration) -> Self {
+        Self { interval, has_lineage: false }
+    }
+}
+
 /// How a subtask gets through very many splits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Crowding {
@@ -65,6 +132,9 @@ pub enum Crowding {
 
 /// Reads one split on a slot's thread, so it must not wait for data.
 pub trait SplitReader {
+    /// The first call. Waking cuts short the pause of a [`Read::Pending`] or [`Read::Idle`].
+    fn set_waker(&mut self, _waker: Waker) {}
+
     /// The next rows, at most `max_rows` of them.
     fn read(&mut self, max_rows: usize) -> Result<Read>;
 

@@ -27,7 +27,7 @@ use crate::graph::{Graph, Outlet};
 use crate::launch::Embedded;
 use crate::settings::Settings;
 use crate::sink::{Attempt, Prepared, Sink, SinkWriter};
-use crate::source::{Read, Source, SplitReader};
+use crate::source::{Listing, Read, Source, Split, SplitReader};
 use crate::time::Timestamp;
 use crate::{Error, IoContext, Result, progress};
 
@@ -171,8 +171,8 @@ struct Script<R> {
 }
 
 impl<R: Rows + Clone + Sync> Source for Script<R> {
-    fn splits(&self, _: usize, _: &[&str]) -> Result<Vec<String>> {
-        Ok((0..self.splits.len()).map(|split| split.to_string()).collect())
+    fn splits(&self, _: &Listing<'_>) -> Result<Vec<Split>> {
+        Ok((0..self.splits.len()).map(|split| Split::named(split.to_string())).collect())
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use millrace_runtime::batch::{BATCH_ROWS, Batch};
@@ -14,9 +15,6 @@ use super::cancellation::{Cancellation, Cancelled};
 use crate::error::{EngineError, EngineResult, to_engine};
 use crate::{Data, Result, Stored};
 
-/// While no rows come, the slot looks again after the first of these, and then ever less often.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// How long a stopping job waits for a source's thread to clean up.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// Rows may be large, so the thread gets only this many batches ahead of the slot.
@@ -41,6 +39,14 @@ struct Queue<T, P> {
     is_idle: bool,
     is_abandoned: bool,
     ending: Option<EngineResult<()>>,
+    /// Set while the slot waits for news.
+    waiting: Option<Waker>,
+}
+
+impl<T, P> Queue<T, P> {
+    fn wake_slot(&mut self) {
+        self.waiting.take().into_iter().for_each(Waker::wake);
+    }
 }
 
 impl<T, P> Feed<T, P> {
@@ -54,12 +60,16 @@ impl<T, P> Feed<T, P> {
         }
         queue.is_idle = false;
         queue.rows.push_back((row, position));
+        queue.wake_slot();
         Ok(())
     }
 
     /// Lets time go on without this split until its next row.
     pub fn idle(&self) {
-        self.shared.queue.lock().is_idle = true;
+        let mut queue = self.shared.queue.lock();
+        if !std::mem::replace(&mut queue.is_idle, true) {
+            queue.wake_slot();
+        }
     }
 }
 
@@ -69,7 +79,7 @@ struct Drain<T, P> {
     cancellation: Cancellation,
     /// After the last row that the job has taken; those still queued are no checkpoint's.
     position: Option<P>,
-    pause: Duration,
+    waker: Option<Waker>,
 }
 
 /// What the readers of [`start`] gave as their position.
@@ -82,34 +92,38 @@ pub(super) fn start<T: Data, P: Stored>(
     position: Option<P>,
     produce: impl FnOnce(&Feed<T, P>) -> Result<()> + Send + 'static,
 ) -> EngineResult<Box<dyn SplitReader>> {
-    let (rows, capacity, is_idle, is_abandoned, ending) = Default::default();
-    let queue = Mutex::new(Queue { rows, capacity, is_idle, is_abandoned, ending });
+    let (rows, capacity, is_idle, is_abandoned, ending, waiting) = Default::default();
+    let queue = Mutex::new(Queue { rows, capacity, is_idle, is_abandoned, ending, waiting });
     let shared = Arc::new(Shared { queue, changed: Condvar::new() });
     let cancellation = Cancellation::default();
     let feed = Feed { shared: shared.clone(), cancellation: cancellation.clone() };
     super::spawn("source", move || {
         let ending = catch_unwind(AssertUnwindSafe(|| produce(&feed).map_err(to_engine)));
-        feed.shared.queue.lock().ending = Some(ending.map_err(EngineError::from_panic).flatten());
+        let mut queue = feed.shared.queue.lock();
+        queue.ending = Some(ending.map_err(EngineError::from_panic).flatten());
+        queue.wake_slot();
         feed.shared.changed.notify_all();
     })?;
-    Ok(Box::new(Drain { shared, cancellation, position, pause: SHORTEST_PAUSE }))
+    Ok(Box::new(Drain { shared, cancellation, position, waker: None }))
 }
 
 impl<T: Data, P: Stored> SplitReader for Drain<T, P> {
+    fn set_waker(&mut self, waker: Waker) {
+        self.waker = Some(waker);
+    }
+
     fn read(&mut self, max_rows: usize) -> EngineResult<Read> {
         let mut queue = self.shared.queue.lock();
         queue.capacity = BATCHES_AHEAD * max_rows.min(BATCH_ROWS);
         self.shared.changed.notify_all();
         if queue.rows.is_empty() {
-            let pause = self.pause;
-            self.pause = LONGEST_PAUSE.min(2 * pause);
+            queue.waiting = self.waker.clone();
             return match &queue.ending {
                 Some(ending) => ending.clone().map(|()| Read::End),
-                None if queue.is_idle => Ok(Read::Idle(pause)),
-                None => Ok(Read::Pending(pause)),
+                None if queue.is_idle => Ok(Read::Idle(Duration::MAX)),
+                None => Ok(Read::Pending(Duration::MAX)),
             };
         }
-        self.pause = SHORTEST_PAUSE;
         let count = max_rows.min(queue.rows.len());
         let rows = queue.rows.drain(..count).map(|(row, position)| {
             self.position = Some(position);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_runtime::source::{self as engine, Crowding, SplitReader};
+use millrace_runtime::source::{self as engine, Crowding, Listing, Split, SplitReader};
 
 use super::feed::{self, Feed};
 use super::{Cancellation, IntoSource};
@@ -74,7 +74,7 @@ impl<S: Source> IntoSource<S::Row> for S {
 struct Threaded<S>(Arc<S>);
 
 impl<S: Source> engine::Source for Threaded<S> {
-    fn splits(&self, _: usize, _: &[&str]) -> EngineResult<Vec<String>> {
+    fn splits(&self, _: &Listing<'_>) -> EngineResult<Vec<Split>> {
         let splits = self.0.splits().map_err(to_engine)?;
         if splits.len() > MAX_ENDLESS_SPLITS && !self.0.is_bounded() {
             return Err(EngineError::Invalid(format!(
@@ -83,7 +83,7 @@ impl<S: Source> engine::Source for Threaded<S> {
                 splits.len()
             )));
         }
-        Ok(splits)
+        Ok(splits.into_iter().map(Split::named).collect())
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> EngineResult<Box<dyn SplitReader>> {

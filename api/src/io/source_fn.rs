@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use millrace_runtime::encoding;
-use millrace_runtime::source::{Source, SplitReader};
+use millrace_runtime::source::{Listing, Source, Split, SplitReader};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -148,8 +148,8 @@ struct Function<T> {
 }
 
 impl<T: Data> Source for Function<T> {
-    fn splits(&self, _: usize, _: &[&str]) -> EngineResult<Vec<String>> {
-        Ok(vec![self.name.clone()])
+    fn splits(&self, _: &Listing<'_>) -> EngineResult<Vec<Split>> {
+        Ok(vec![Split::named(&self.name)])
     }
 
     fn open(&self, _: &str, position: Option<&[u8]>) -> EngineResult<Box<dyn SplitReader>> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read as _, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::source::{Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{Error, IoContext, Result, encoding};
 use serde::{Deserialize, Serialize};
 
@@ -47,9 +47,9 @@ impl Position {
 }
 
 impl Source for FileSource {
-    fn splits(&self, _: usize, _: &[&str]) -> Result<Vec<String>> {
+    fn splits(&self, _: &Listing<'_>) -> Result<Vec<Split>> {
         let name = |path: PathBuf| {
-            path.into_os_string().into_string().map_err(|path| {
+            path.into_os_string().into_string().map(Split::named).map_err(|path| {
                 Error::Invalid(format!("the name of {} is not UTF-8. Rename it", path.display()))
             })
         };

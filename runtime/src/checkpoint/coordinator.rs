@@ -166,6 +166,11 @@ impl Coordinator {
         }
     }
 
+    /// Makes the next checkpoint due at once, if the job takes any.
+    pub fn hurry(&mut self) {
+        self.due_at = self.due_at.and(Some(Duration::ZERO));
+    }
+
     /// When the next [`Event::Tick`] is wanted.
     pub fn deadline(&self) -> Option<Duration> {
         match self.phase {

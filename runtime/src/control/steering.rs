@@ -26,6 +26,7 @@ pub(super) struct Steering<'a> {
     /// By worker.
     progress: Vec<Progress>,
     started: Instant,
+    last_trigger: u64,
     triggered: Instant,
     outcome: Option<Outcome>,
 }
@@ -39,8 +40,13 @@ impl<'a> Steering<'a> {
         observe: &'a mut (dyn FnMut(Update) + Send),
     ) -> Self {
         let interval = plan.storage.as_ref().map(|_| plan.interval);
+        let mut coordinator = Coordinator::new(workers.count(), interval, plan.timeout, last_id);
+        if workers.has_unstored_starts {
+            coordinator.hurry();
+        }
         Self {
-            coordinator: Coordinator::new(workers.count(), interval, plan.timeout, last_id),
+            coordinator,
+            last_trigger: last_id,
             progress: vec![Progress::default(); workers.count()],
             workers,
             keeper,
@@ -85,6 +91,11 @@ impl<'a> Steering<'a> {
             Said::Declined(it) => self.handle(Event::Failed { id: it.checkpoint, cause: it.cause }),
             Said::InputEnded(_) => self.handle(Event::InputEnded(worker)),
             Said::Committed(id) => self.handle(Event::Committed { worker, id }),
+            Said::SplitsChanged(mut changes) => {
+                changes.after_checkpoint = self.last_trigger;
+                self.workers.send(Command::ChangeSplits(changes));
+            }
+            Said::SplitsEnded(ended) => self.workers.send(Command::NoteEndedSplits(ended)),
             Said::Progress(report) => {
                 self.progress[worker] = report;
                 (self.observe)(Update::Progress(progress::total(&self.progress)));
@@ -133,7 +144,7 @@ impl<'a> Steering<'a> {
     fn act(&mut self, action: Action) {
         match action {
             Action::Trigger { id, pauses } => {
-                self.triggered = Instant::now();
+                (self.last_trigger, self.triggered) = (id, Instant::now());
                 let uploads_all = self.keeper.lacks_files();
                 self.workers.send(Command::Trigger(Trigger {
                     checkpoint: id,

@@ -57,12 +57,15 @@ pub(super) struct Workers {
     commands: Vec<UnboundedSender<WorkerCommand>>,
     /// Each worker's events, and then `None`.
     events: SelectAll<BoxStream<'static, (usize, Option<WorkerEvent>)>>,
+    /// A source has looked up where to start, and after a crash would look up a later place.
+    pub has_unstored_starts: bool,
 }
 
 impl Workers {
     pub fn new(links: Vec<WorkerLink>) -> Self {
         let (names, slots, commands) = Default::default();
-        let mut workers = Self { names, slots, commands, events: SelectAll::new() };
+        let mut workers =
+            Self { names, slots, commands, events: SelectAll::new(), has_unstored_starts: false };
         for (worker, link) in links.into_iter().enumerate() {
             workers.names.push(link.name);
             workers.slots.push(link.slots);
@@ -101,6 +104,11 @@ impl Workers {
             start.exchange_urls.push(prepared.exchange_url);
             start.splits.extend(prepared.splits);
         }
+        let restored = plan.checkpoint.iter().flat_map(|checkpoint| &checkpoint.states);
+        self.has_unstored_starts = start.splits.iter().any(|list| {
+            list.splits.iter().any(|split| split.position.is_some())
+                && restored.clone().all(|state| state.operator != list.source)
+        });
         self.send(Command::Start(start));
         Ok(plan.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.id))
     }
@@ -115,6 +123,11 @@ impl Workers {
             _ => None,
         });
         let answers = answers.await?;
+        if answers.windows(2).any(|pair| pair[0].split_changes != pair[1].split_changes) {
+            return Err(Error::Unavailable(
+                "only some workers heard of a source's new splits".into(),
+            ));
+        }
         if let Some(recorded) = &plan.checkpoint {
             self.send(Command::Commit(recorded.id));
         }

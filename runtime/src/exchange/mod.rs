@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub(crate) use credit::Credit;
 pub use keyed::{Codec, Keyed, Routes};
 pub(crate) use keyed::{KeyedShuffle, Shuffle};
-use millrace_proto::ChannelId;
+use millrace_proto::{ChannelId, SplitChanges};
 pub use network::Network;
 pub(crate) use network::{Credentials, Inboxes, Peer, serve};
 use tokio::sync::mpsc;
@@ -36,10 +36,14 @@ pub(crate) enum Element {
 /// An element that goes to every channel of an edge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Marker {
+    /// It falls when a split that is behind joins in. Operators see only the highest so far.
     Watermark(Timestamp),
     /// Do not wait for this channel's watermark until it sends again.
     Idle,
     Barrier(u64),
+    /// Aligned like a barrier, with no checkpoint: all that any subtask sent before it is processed
+    /// before anything that follows it.
+    Fence,
     /// No more rows or watermarks; barriers still follow.
     End,
 }
@@ -73,6 +77,8 @@ pub(crate) enum Mail {
     Trigger(u64),
     /// To sources only.
     Flow(Flow),
+    /// To sources only, and to all of them, since all must send the fence.
+    Splits(Arc<SplitChanges>),
     Commit(u64),
     /// To tables only, with an encoded key.
     Query(Vec<u8>, crate::query::Reply),

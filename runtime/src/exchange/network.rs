@@ -124,6 +124,7 @@ fn deliver(
         frame::Element::Batch(bytes) => Element::Encoded(bytes),
         frame::Element::Watermark(time) => Element::Marker(Marker::Watermark(time)),
         frame::Element::Barrier(id) => Element::Marker(Marker::Barrier(id)),
+        frame::Element::Fence(_) => Element::Marker(Marker::Fence),
         frame::Element::Idle(_) => Element::Marker(Marker::Idle),
         frame::Element::End(_) => Element::Marker(Marker::End),
     };
@@ -188,6 +189,7 @@ impl Peer {
             Element::Encoded(bytes) => frame::Element::Batch(bytes),
             Element::Marker(Marker::Watermark(time)) => frame::Element::Watermark(time),
             Element::Marker(Marker::Barrier(id)) => frame::Element::Barrier(id),
+            Element::Marker(Marker::Fence) => frame::Element::Fence(true),
             Element::Marker(Marker::Idle) => frame::Element::Idle(true),
             Element::Marker(Marker::End) => frame::Element::End(true),
         };

@@ -129,6 +129,7 @@ impl Metrics {
                 self.watermark.raise(watermark);
                 Flow::Active
             }
+            Marker::Fence => return,
             Marker::Idle => Flow::Idle,
             Marker::End => Flow::Ended,
         };

@@ -31,6 +31,8 @@ pub(super) enum Passed {
 pub(super) struct Gate<D> {
     channels: Vec<Channel>,
     watermark: Timestamp,
+    /// The highest watermark that any channel has had.
+    furthest: Timestamp,
     is_idle: bool,
     /// Since idleness was last passed on.
     has_passed_rows: bool,
@@ -52,6 +54,7 @@ impl<D> Gate<D> {
         Self {
             channels: ports.into_iter().map(channel).collect(),
             watermark: NO_WATERMARK,
+            furthest: NO_WATERMARK,
             is_idle: false,
             has_passed_rows: false,
             held: VecDeque::new(),
@@ -101,14 +104,15 @@ impl<D> Gate<D> {
         let channel = &mut self.channels[index];
         let mut passed = Vec::new();
         match marker {
-            Marker::Barrier(_) => {
+            Marker::Barrier(_) | Marker::Fence => {
                 channel.is_blocked = true;
                 return self.align().then_some(Passed::Marker(marker)).into_iter().collect();
             }
             Marker::Watermark(_) if !channel.is_timed => {}
             Marker::Watermark(watermark) => {
                 channel.status = Status::Active;
-                channel.watermark = channel.watermark.max(watermark);
+                channel.watermark = watermark;
+                self.furthest = self.furthest.max(watermark);
             }
             Marker::Idle => channel.status = Status::Idle,
             Marker::End => {
@@ -140,12 +144,11 @@ impl<D> Gate<D> {
             return vec![Marker::End];
         }
         // With no channel active, the order in which they fell silent must not matter.
-        let furthest = || self.channels.iter().map(|channel| channel.watermark).max();
-        let watermark = slowest.or_else(furthest).unwrap_or(NO_WATERMARK);
+        let watermark = slowest.unwrap_or(self.furthest);
         let was_idle = std::mem::replace(&mut self.is_idle, slowest.is_none());
         let mut markers = Vec::new();
-        if watermark > self.watermark || was_idle && !self.is_idle {
-            self.watermark = self.watermark.max(watermark);
+        if watermark != self.watermark || was_idle && !self.is_idle {
+            self.watermark = watermark;
             markers.push(Marker::Watermark(self.watermark));
         }
         if self.is_idle && (!was_idle || !markers.is_empty() || self.has_passed_rows) {
@@ -170,9 +173,18 @@ mod tests {
         assert_eq!(gate.on_marker(2, End), [PortEnded(1), Pass(Watermark(20))]);
         assert_eq!(gate.on_marker(0, Idle), []);
         assert_eq!(gate.on_marker(1, Idle), [Pass(Watermark(30)), Pass(Idle)]);
-        assert_eq!(gate.on_marker(1, Watermark(25)), [Pass(Watermark(30))]);
+        assert_eq!(gate.on_marker(1, Watermark(25)), [Pass(Watermark(25))]);
         assert_eq!(gate.on_marker(0, End), []);
         assert_eq!(gate.on_marker(1, End), [PortEnded(0), Pass(End)]);
+    }
+
+    #[test]
+    fn a_channel_whose_watermark_falls_holds_time_back_again() {
+        let mut gate = Gate::<()>::new([0, 0]);
+        assert_eq!(gate.on_marker(0, Watermark(90)), []);
+        assert_eq!(gate.on_marker(1, Watermark(10)), [Pass(Watermark(10))]);
+        assert_eq!(gate.on_marker(0, Watermark(10)), []);
+        assert_eq!(gate.on_marker(1, Idle), []);
     }
 
     #[test]

@@ -12,12 +12,13 @@ mod slot;
 mod source_task;
 mod splits;
 mod stage;
+mod wakeups;
 
 use std::time::Duration;
 
 pub use alarm::Alarm;
 use futures::future::BoxFuture;
-use millrace_proto::SubtaskState;
+use millrace_proto::{SourceSplits, SubtaskState};
 pub use output::Output;
 pub(crate) use readers::Readers;
 pub(crate) use slot::SlotPlan;
@@ -42,6 +43,8 @@ pub(crate) enum Report {
     Snapshot(Box<Snapshot>),
     /// This checkpoint's barrier has come in on a channel.
     Barrier(u64),
+    /// Splits of a source with lineage have ended.
+    SplitsEnded(SourceSplits),
     /// One task has processed all its input.
     InputEnded,
     /// One task has committed its output.

@@ -109,10 +109,12 @@ impl SlotPlan {
         let mut unclaimed = Some(clock.clone());
         let output = self.output(index, &mut unclaimed, around)?;
         let (splits, readers) = self.splits.remove(&index).unwrap_or_default();
+        let readers = source.discovery().map_or(readers, |_| self.parallelism);
         let rate = source.rows_per_second().map(|rate| rate.max(1) as f64 / readers.max(1) as f64);
         let task = SourceTask {
             identity: self.identity(index),
-            splits: Splits::new(source.clone(), splits)?,
+            parallelism: self.parallelism,
+            splits: Splits::new(source.clone(), splits, around.interrupt.clone())?,
             pace: Pace::new(rate),
             clock,
             has_time: unclaimed.is_none(),

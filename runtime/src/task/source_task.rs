@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_proto::SlowestSplit;
+use millrace_proto::{SlowestSplit, SourceSplits, SplitChanges};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -29,6 +29,7 @@ pub(super) type Backlogs = Rc<RefCell<HashMap<usize, Timestamp>>>;
 
 pub(super) struct SourceTask {
     pub identity: Identity,
+    pub parallelism: usize,
     pub splits: Splits,
     pub pace: Pace,
     pub clock: SplitClock,
@@ -109,7 +110,13 @@ impl SourceTask {
     async fn read(&mut self, split: usize, watermark: Timestamp, now: Timestamp) -> Result<()> {
         let _busy = self.identity.metrics.busy();
         let started = Instant::now();
-        let Some(batch) = self.splits.read(split, self.pace.rows())? else { return Ok(()) };
+        let Some(batch) = self.splits.read(split, self.pace.rows())? else {
+            if let Some(parent) = self.splits.as_waiting_parent(split) {
+                let (source, splits) = (self.identity.name.clone(), vec![parent.clone()]);
+                self.identity.report(Report::SplitsEnded(SourceSplits { source, splits }));
+            }
+            return Ok(());
+        };
         let rows = batch.row_count();
         self.clock.wind(watermark, now);
         self.output.emit(batch).await?;
@@ -146,19 +153,39 @@ impl SourceTask {
         Ok(())
     }
 
+    /// The fence comes after new splits have taken hold of time, and before any of them is read
+    /// and their parents let go. So no subtask's rows or watermarks can overtake another's hold.
+    async fn change_splits(&mut self, changes: &SplitChanges) -> Result<()> {
+        let is_concerned = changes.source == self.identity.name;
+        if is_concerned {
+            let dealt = (changes.first_owner as usize..).zip(&changes.added);
+            dealt
+                .filter(|(turn, _)| turn % self.parallelism == self.identity.owner.1)
+                .for_each(|(_, split)| self.splits.add(split.clone()));
+        }
+        self.announce().await?;
+        self.output.signal(Signal::Marker(Marker::Fence)).await?;
+        if is_concerned {
+            self.splits.release(&changes.released);
+        }
+        Ok(())
+    }
+
     async fn handle(&mut self, mail: Mail) -> Result<()> {
         match mail {
             Mail::Trigger(checkpoint) => {
                 // The barrier must not separate the last split's end from the chain's.
                 self.announce().await?;
                 if let Some(mut snapshot) = self.identity.snapshot(checkpoint) {
-                    snapshot.state.splits = self.splits.states()?;
+                    snapshot.state.splits = self.splits.snapshot(checkpoint)?;
                     snapshot.state.finished = self.flow == Flow::Drained;
                     self.identity.report(Report::Snapshot(Box::new(snapshot)));
                 }
                 self.output.signal(Signal::Marker(Marker::Barrier(checkpoint))).await
             }
+            Mail::Splits(changes) => self.change_splits(&changes).await,
             Mail::Commit(checkpoint) => {
+                self.splits.complete(checkpoint);
                 self.output.signal(Signal::Commit(checkpoint)).await?;
                 self.identity.report(Report::Committed(checkpoint));
                 Ok(())

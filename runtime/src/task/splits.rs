@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_proto::SplitState;
+use tokio::sync::Notify;
 
+use super::wakeups::Wakeups;
 use crate::Result;
 use crate::batch::Batch;
-use crate::source::{Crowding, Read, Source, SplitReader};
+use crate::source::{Crowding, Discovery, Read, Source, SplitReader};
 use crate::time::{self, Timestamp};
 
 /// Bounds file handles and read buffers when there are thousands of splits.
@@ -20,34 +22,79 @@ struct Split {
     state: SplitState,
     reader: Option<Box<dyn SplitReader>>,
     is_idle: bool,
+    /// Its place in `resting`, when it last was there.
+    rests_until: Timestamp,
 }
 
 pub(super) struct Splits {
     source: Arc<dyn Source>,
+    discovery: Option<Discovery>,
     all: Vec<Split>,
     /// The splits that may have rows, by watermark.
     ready: BTreeSet<(Timestamp, usize)>,
     /// The splits that have nothing for now, by the time at which to ask again.
     resting: BTreeSet<(Timestamp, usize)>,
+    /// The finished splits that hold time back for their children.
+    parents: Vec<usize>,
     open: VecDeque<usize>,
+    wakeups: Arc<Wakeups>,
+    /// The latest checkpoint and what it holds, until it completes.
+    unconfirmed: (u64, Vec<SplitState>),
 }
 
 impl Splits {
-    pub fn new(source: Arc<dyn Source>, states: Vec<SplitState>) -> Result<Self> {
-        let mut ready = BTreeSet::new();
-        for (index, state) in states.iter().enumerate().filter(|(_, state)| !state.finished) {
-            if let Some(position) = &state.position {
-                source.verify(&state.name, position)?;
+    /// `task` is notified when a reader has been woken.
+    pub fn new(
+        source: Arc<dyn Source>,
+        states: Vec<SplitState>,
+        task: Arc<Notify>,
+    ) -> Result<Self> {
+        let mut splits = Self {
+            discovery: source.discovery(),
+            source,
+            all: Vec::new(),
+            ready: BTreeSet::new(),
+            resting: BTreeSet::new(),
+            parents: Vec::new(),
+            open: VecDeque::new(),
+            wakeups: Wakeups::new(task),
+            unconfirmed: Default::default(),
+        };
+        for state in states {
+            if let Some(position) = state.position.as_ref().filter(|_| !state.finished) {
+                splits.source.verify(&state.name, position)?;
             }
-            ready.insert((state.watermark, index));
+            splits.add(state);
         }
-        let split = |state| Split { state, reader: None, is_idle: false };
-        let all = states.into_iter().map(split).collect();
-        Ok(Self { source, all, ready, resting: BTreeSet::new(), open: VecDeque::new() })
+        Ok(splits)
+    }
+
+    pub fn add(&mut self, state: SplitState) {
+        let index = self.all.len();
+        if !state.finished {
+            self.ready.insert((state.watermark, index));
+        } else if state.awaits_children && self.has_lineage() {
+            self.parents.push(index);
+        }
+        self.all.push(Split { state, reader: None, is_idle: false, rests_until: 0 });
+    }
+
+    /// The split's state, if it has ended and holds time back for its children.
+    pub fn as_waiting_parent(&self, index: usize) -> Option<&SplitState> {
+        Some(&self.all[index].state).filter(|state| state.awaits_children)
+    }
+
+    /// Lets time go on without these finished splits.
+    pub fn release(&mut self, names: &[String]) {
+        self.parents.retain(|&index| {
+            let state = &mut self.all[index].state;
+            state.awaits_children = !names.contains(&state.name);
+            state.awaits_children
+        });
     }
 
     pub fn have_ended(&self) -> bool {
-        self.ready.is_empty() && self.resting.is_empty()
+        self.discovery.is_none() && self.ready.is_empty() && self.resting.is_empty()
     }
 
     /// When the first resting split wants to be asked again.
@@ -57,9 +104,11 @@ impl Splits {
 
     /// The split to read next, which is the one furthest behind, and its watermark.
     pub fn next_ready(&mut self, now: Timestamp) -> Option<(Timestamp, usize)> {
+        for index in self.wakeups.take() {
+            self.rouse(index);
+        }
         while let Some((_, index)) = self.resting.first().copied().filter(|&(at, _)| at <= now) {
-            self.resting.pop_first();
-            self.ready.insert((self.all[index].state.watermark, index));
+            self.rouse(index);
         }
         self.ready.first().copied()
     }
@@ -69,7 +118,8 @@ impl Splits {
         let active = |&(_, index): &(Timestamp, usize)| {
             Some(&self.all[index]).filter(|split| !split.is_idle).map(|split| &split.state)
         };
-        let candidates = self.ready.iter().find_map(active).into_iter();
+        let parents = self.parents.iter().map(|&index| &self.all[index].state);
+        let candidates = parents.chain(self.ready.iter().find_map(active));
         candidates.chain(self.resting.iter().filter_map(active)).min_by_key(|state| state.watermark)
     }
 
@@ -80,7 +130,7 @@ impl Splits {
 
     pub fn read(&mut self, index: usize, max_rows: usize) -> Result<Option<Batch>> {
         if self.all[index].reader.is_none() && self.is_crowded(Crowding::Queue) {
-            self.rest(index, Duration::MAX);
+            self.rest(index, QUEUED);
             return Ok(None);
         }
         match self.reader(index)?.read(max_rows)? {
@@ -88,19 +138,22 @@ impl Splits {
                 self.all[index].is_idle = false;
                 return Ok(Some(batch));
             }
-            Read::Pending(pause) => self.rest(index, pause),
+            Read::Pending(pause) => self.rest(index, after(pause)),
             Read::Idle(pause) => {
                 self.all[index].is_idle = true;
-                self.rest(index, pause);
+                self.rest(index, after(pause));
             }
             Read::End => {
                 self.open.retain(|&open| open != index);
                 self.close(index)?;
                 self.ready.remove(&(self.all[index].state.watermark, index));
                 self.all[index].state.finished = true;
+                if self.has_lineage() {
+                    self.all[index].state.awaits_children = true;
+                    self.parents.push(index);
+                }
                 if let Some(&(_, next)) = self.resting.range((QUEUED, 0)..).next() {
-                    self.resting.remove(&(QUEUED, next));
-                    self.ready.insert((self.all[next].state.watermark, next));
+                    self.rouse(next);
                 }
             }
         }
@@ -113,18 +166,43 @@ impl Splits {
         self.ready.insert((watermark, index));
     }
 
-    pub fn states(&mut self) -> Result<Vec<SplitState>> {
+    pub fn snapshot(&mut self, checkpoint: u64) -> Result<Vec<SplitState>> {
         let state = |split: &mut Split| split.note_position().map(|()| split.state.clone());
-        self.all.iter_mut().map(state).collect()
+        let states: Vec<_> = self.all.iter_mut().map(state).collect::<Result<_>>()?;
+        self.unconfirmed = (checkpoint, states.clone());
+        Ok(states)
+    }
+
+    /// Tells the source what a completed checkpoint holds.
+    pub fn complete(&mut self, checkpoint: u64) {
+        if self.unconfirmed.0 == checkpoint {
+            let (_, states) = std::mem::take(&mut self.unconfirmed);
+            let positions = states
+                .iter()
+                .filter_map(|state| Some((&state.name[..], state.position.as_deref()?)));
+            self.source.checkpoint_completed(&positions.collect::<Vec<_>>());
+        }
+    }
+
+    fn has_lineage(&self) -> bool {
+        self.discovery.is_some_and(|discovery| discovery.has_lineage)
     }
 
     fn is_crowded(&self, policy: Crowding) -> bool {
         self.open.len() >= MAX_OPEN && self.source.when_crowded() == policy
     }
 
-    fn rest(&mut self, index: usize, pause: Duration) {
+    fn rest(&mut self, index: usize, until: Timestamp) {
         self.ready.remove(&(self.all[index].state.watermark, index));
-        self.resting.insert((time::now().saturating_add(time::millis(pause)), index));
+        self.all[index].rests_until = until;
+        self.resting.insert((until, index));
+    }
+
+    /// Ends a split's rest, if it is resting.
+    fn rouse(&mut self, index: usize) {
+        if self.resting.remove(&(self.all[index].rests_until, index)) {
+            self.ready.insert((self.all[index].state.watermark, index));
+        }
     }
 
     fn reader(&mut self, index: usize) -> Result<&mut Box<dyn SplitReader>> {
@@ -139,7 +217,9 @@ impl Splits {
                 }
                 self.open.push_back(index);
                 let SplitState { name, position, .. } = &self.all[index].state;
-                self.source.open(name, position.as_deref())?
+                let mut reader = self.source.open(name, position.as_deref())?;
+                reader.set_waker(self.wakeups.waker(index));
+                reader
             }
         };
         Ok(self.all[index].reader.insert(reader))
@@ -150,6 +230,10 @@ impl Splits {
         self.all[index].reader = None;
         Ok(())
     }
+}
+
+fn after(pause: Duration) -> Timestamp {
+    time::now().saturating_add(time::millis(pause)).min(QUEUED - 1)
 }
 
 impl Split {
@@ -164,13 +248,14 @@ impl Split {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::{self, Listing};
     use crate::time::NO_WATERMARK;
 
     /// Each split does what its name says.
     struct Named(String);
 
     impl Source for Named {
-        fn splits(&self, _: usize, _: &[&str]) -> Result<Vec<String>> {
+        fn splits(&self, _: &Listing<'_>) -> Result<Vec<source::Split>> {
             Ok(Vec::new())
         }
 
@@ -203,7 +288,8 @@ mod tests {
             watermark,
             ..SplitState::default()
         });
-        let mut splits = Splits::new(Arc::new(Named(String::new())), states.into()).unwrap();
+        let mut splits =
+            Splits::new(Arc::new(Named(String::new())), states.into(), Arc::default()).unwrap();
         for (index, slowest) in ["ended", "idle", "pending", "pending"].into_iter().enumerate() {
             assert_eq!(splits.slowest().unwrap().name, slowest);
             assert_eq!(splits.next_ready(time::now()).unwrap().1, index);

@@ -66,7 +66,10 @@ struct Inner {
     body: Body,
     output: Output,
     store: Store,
+    /// The highest so far, which is what the operator sees.
     input_watermark: Timestamp,
+    /// The input's latest watermark, which holds the output's back.
+    latest_watermark: Timestamp,
     output_watermark: Timestamp,
     is_idle: bool,
     /// The input has ended, and the operator is still busy.
@@ -82,8 +85,16 @@ impl Stage {
         input_watermark: Timestamp,
     ) -> Self {
         let (output_watermark, is_idle, is_ending) = (NO_WATERMARK, false, false);
-        let inner =
-            Inner { body, output, store, input_watermark, output_watermark, is_idle, is_ending };
+        let inner = Inner {
+            body,
+            output,
+            store,
+            input_watermark,
+            latest_watermark: input_watermark,
+            output_watermark,
+            is_idle,
+            is_ending,
+        };
         Self { identity, inner }
     }
 
@@ -156,6 +167,11 @@ impl Inner {
             (Body::Operator(operator), Signal::Marker(Marker::Watermark(watermark))) => {
                 self.input_watermark = self.input_watermark.max(watermark);
                 operator.advance(self.input_watermark, out).await?;
+                if watermark < std::mem::replace(&mut self.latest_watermark, watermark) {
+                    let held = operator.output_watermark(watermark);
+                    self.output_watermark = self.output_watermark.min(held);
+                    self.send_watermark().await?;
+                }
                 self.after_call().await?;
                 // Repeating the watermark is what tells consumers that idleness is over.
                 return match std::mem::take(&mut self.is_idle) {
@@ -172,6 +188,10 @@ impl Inner {
                 operator.drain(out).await?;
             }
             (Body::Operator(operator), Signal::Flush) => operator.flush(out).await?,
+            (Body::Operator(operator), Signal::Marker(Marker::Fence)) => {
+                operator.flush(out).await?;
+                operator.drain(out).await?;
+            }
             (Body::Operator(operator), Signal::Marker(Marker::Barrier(checkpoint))) => {
                 operator.flush(out).await?;
                 operator.drain(out).await?;
@@ -223,7 +243,7 @@ impl Inner {
         if !caches.is_empty() {
             self.store.make_room(&mut caches)?;
         }
-        let watermark = operator.output_watermark(self.input_watermark);
+        let watermark = operator.output_watermark(self.latest_watermark);
         if watermark > self.output_watermark {
             self.output_watermark = watermark;
             self.send_watermark().await?;

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod depot;
+mod discovery;
 mod restore;
 mod running;
 mod triggers;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::checkpoints::Checkpoints;
 use self::depot::{Cache, Depot};
+use self::discovery::SplitRelay;
 use self::running::Running;
 use self::triggers::Triggers;
 use self::upgrade::Fitted;
@@ -182,7 +184,10 @@ impl Worker {
         let checkpoints =
             Checkpoints::new(storage, cache, attempt.epoch, parts, fitted.checkpoint.states);
         drop(depot);
-        Running::new(self.graph.clone(), wiring, metrics, triggers, checkpoints, events)
+        let lists = if prepare.worker == 0 { &start.splits[..] } else { &[] };
+        let splits =
+            SplitRelay::start(&self.graph, lists, wiring.parallelism, &events, connections);
+        Running::new(self.graph.clone(), wiring, metrics, triggers, checkpoints, splits, events)
             .run(&mut self.commands, reports, connections)
             .await
     }

@@ -3,16 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
 
 use super::depot::Depot;
+use super::discovery::Roster;
 use super::upgrade::Fitted;
 use crate::graph::{Graph, Node, Role};
 use crate::sink::Attempt;
-use crate::source::Read;
+use crate::source::{Listing, Read};
 use crate::state::Inheritance;
-use crate::time::NO_WATERMARK;
 use crate::{Error, Result};
 
 fn states_of<'a>(
@@ -38,11 +39,12 @@ pub(super) fn list_splits(
     for (name, source) in graph.sources() {
         let mut splits: Vec<_> = states_of(restored, name).flat_map(|s| s.splits.clone()).collect();
         splits.sort_by(|a, b| a.name.cmp(&b.name));
-        let known: Vec<_> = splits.iter().map(|split| split.name.as_str()).collect();
-        let mut new = source.splits(parallelism, &known).map_err(|e| e.in_operator(name))?;
-        let listed: HashSet<_> = new.iter().cloned().collect();
-        let mut seen: HashSet<_> = known.iter().map(|&name| name.to_owned()).collect();
-        new.retain(|name| seen.insert(name.clone()));
+        let mut roster = Roster::new(source.as_ref(), &splits);
+        let is_first = states_of(restored, name).next().is_none();
+        let listed = source.splits(&Listing { parallelism, known: &roster.known, is_first });
+        let listed = listed.map_err(|error| error.in_operator(name))?;
+        let mut new = roster.admit(&listed);
+        let listed: HashSet<_> = listed.into_iter().map(|split| split.name).collect();
         if is_restart && splits.iter().all(|split| split.position.is_none()) {
             source.check_retry().map_err(|error| error.in_operator(name))?;
         }
@@ -68,19 +70,15 @@ pub(super) fn list_splits(
             }
             _ => {}
         }
-        if states_of(restored, name).next().is_some() && splits.iter().all(|split| split.finished) {
+        if !is_first && source.discovery().is_none() && splits.iter().all(|split| split.finished) {
             // Operators downstream have acted on this source's end, and cannot take it back.
             new.drain(..)
-                .for_each(|split| tracing::warn!("{split} is not read: `{name}` had ended"));
+                .for_each(|split| tracing::warn!("{} is not read: `{name}` had ended", split.name));
         }
         splits.retain(|split| {
             split.finished || !source.is_withdrawn(&split.name, split.position.as_deref())
         });
-        splits.extend(new.into_iter().map(|name| SplitState {
-            name,
-            watermark: NO_WATERMARK,
-            ..SplitState::default()
-        }));
+        splits.extend(new);
         lists.push(SourceSplits { source: name.to_owned(), splits });
     }
     Ok(lists)
@@ -90,7 +88,7 @@ pub(super) fn list_splits(
 fn check_unchanged(
     source: &dyn crate::source::Source,
     read: &[SplitState],
-    new: &[String],
+    new: &[SplitState],
     is_same_job: bool,
 ) -> Result<()> {
     let refuse = |change: String| {
@@ -106,7 +104,7 @@ fn check_unchanged(
         return refuse("the input of a source that cannot replay may have changed".into());
     }
     if let Some(split) = new.first() {
-        return refuse(format!("{split} has been added"));
+        return refuse(format!("{} has been added", split.name));
     }
     for SplitState { name, position, .. } in read {
         let position = position.as_deref().unwrap_or_default();
@@ -122,7 +120,7 @@ fn ends_at(source: &dyn crate::source::Source, split: &str, position: &[u8]) -> 
     let mut reader = source.open(split, Some(position))?;
     loop {
         match reader.read(1)? {
-            Read::Pending(pause) => std::thread::sleep(pause),
+            Read::Pending(pause) => std::thread::sleep(pause.min(Duration::from_millis(10))),
             next => return Ok(matches!(next, Read::End)),
         }
     }

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Events;
 use super::checkpoints::Checkpoints;
+use super::discovery::SplitRelay;
 use super::triggers::Triggers;
 use super::wiring::Wiring;
 use crate::exchange::{Flow, Inboxes, Mail};
@@ -33,6 +34,7 @@ pub(super) struct Running {
     metrics: WorkerMetrics,
     triggers: Triggers,
     checkpoints: Checkpoints,
+    splits: SplitRelay,
     events: Events,
     ended_tasks: usize,
     /// By checkpoint.
@@ -46,6 +48,7 @@ impl Running {
         metrics: WorkerMetrics,
         triggers: Triggers,
         checkpoints: Checkpoints,
+        splits: SplitRelay,
         events: Events,
     ) -> Self {
         let committed_tasks = HashMap::new();
@@ -56,6 +59,7 @@ impl Running {
             metrics,
             triggers,
             checkpoints,
+            splits,
             events,
             ended_tasks: 0,
             committed_tasks,
@@ -105,7 +109,14 @@ impl Running {
                 self.checkpoints.complete(id);
                 self.inboxes.values().for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
             }
-            Some(Command::Resume(_)) => self.triggers.set_flow(Flow::Open),
+            Some(Command::ChangeSplits(changes)) if self.splits.accept(&changes) => {
+                self.triggers.change_splits(changes);
+            }
+            Some(Command::NoteEndedSplits(ended)) => self.splits.note_ends(ended),
+            Some(Command::Resume(_)) => {
+                self.triggers.set_flow(Flow::Open);
+                self.splits.repeat();
+            }
             Some(Command::Drain(_)) => self.triggers.set_flow(Flow::Drained),
             Some(Command::Adopt(adopt)) => self.introduce(adopt)?,
             Some(Command::Query(query)) => self.route(&query),
@@ -121,7 +132,13 @@ impl Running {
         }
         let is_draining = self.triggers.flow == Flow::Drained;
         let last_checkpoint = self.triggers.last;
-        self.events.say(Said::Adopted(Adopted { nonce, last_checkpoint, is_draining }));
+        let split_changes = self.splits.applied;
+        self.events.say(Said::Adopted(Adopted {
+            nonce,
+            last_checkpoint,
+            is_draining,
+            split_changes,
+        }));
         self.report_any_end();
         Ok(())
     }
@@ -149,6 +166,7 @@ impl Running {
     fn hear(&mut self, report: Report) -> Result<()> {
         match report {
             Report::Snapshot(snapshot) => self.checkpoints.add(*snapshot),
+            Report::SplitsEnded(ended) => self.splits.report_ends(ended),
             Report::InputEnded => {
                 self.ended_tasks += 1;
                 self.report_any_end();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrace_proto::SplitChanges;
 use tokio::time::Instant;
 
 use crate::exchange::{Flow, Inboxes, Mail};
@@ -38,6 +39,13 @@ impl Triggers {
             self.tell_sources(|| Mail::Trigger(self.last));
         }
         self.awaited.take_if(|(awaited, _)| *awaited <= checkpoint);
+    }
+
+    /// Barriers and fences must be in the same order on every channel.
+    pub fn change_splits(&mut self, changes: SplitChanges) {
+        self.inject_through(changes.after_checkpoint);
+        let changes = Arc::new(changes);
+        self.tell_sources(|| Mail::Splits(changes.clone()));
     }
 
     pub fn note_barrier(&mut self, checkpoint: u64) {

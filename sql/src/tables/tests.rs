@@ -4,7 +4,7 @@ use std::path::Path;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, Schema, TimeUnit};
 use millrace_runtime::sink::Attempt;
-use millrace_runtime::source::Read;
+use millrace_runtime::source::{Listing, Read, Split};
 
 use super::*;
 use crate::batch::Changes;
@@ -33,7 +33,7 @@ fn files(path: &Path, format: &str) -> TableSpec {
 fn read(spec: TableSpec, projection: &[usize]) -> Vec<Changes> {
     let source = Connector::new(spec).unwrap().source(projection).unwrap();
     let mut batches = Vec::new();
-    for split in source.splits(3, &[]).unwrap() {
+    for Split { name: split, .. } in source.splits(&Listing::first(3)).unwrap() {
         let mut reader = source.open(&split, None).unwrap();
         while let Read::Rows(batch) = reader.read(2).unwrap() {
             batches.push(batch.downcast().unwrap());

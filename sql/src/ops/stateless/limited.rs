@@ -1,8 +1,9 @@
 //! Ends a source early, so that `SELECT … LIMIT 10` ends too.
 
 use std::sync::Arc;
+use std::task::Waker;
 
-use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::source::{Crowding, Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{Error, Result};
 
 /// Gives at least `rows` rows of each split that has them. A position is the number of rows read,
@@ -21,8 +22,12 @@ fn split_position(position: &[u8]) -> Result<(u64, &[u8])> {
 }
 
 impl Source for Limited {
-    fn splits(&self, parallelism: usize, known: &[&str]) -> Result<Vec<String>> {
-        self.source.splits(parallelism, known)
+    fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
+        let mut splits = self.source.splits(listing)?;
+        for start in splits.iter_mut().filter_map(|split| split.start.as_mut()) {
+            start.splice(..0, 0u64.to_le_bytes());
+        }
+        Ok(splits)
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
@@ -41,6 +46,10 @@ impl Source for Limited {
     fn rows_per_second(&self) -> Option<u64> {
         self.source.rows_per_second()
     }
+
+    fn when_crowded(&self) -> Crowding {
+        self.source.when_crowded()
+    }
 }
 
 struct Reader {
@@ -50,6 +59,10 @@ struct Reader {
 }
 
 impl SplitReader for Reader {
+    fn set_waker(&mut self, waker: Waker) {
+        self.inner.set_waker(waker);
+    }
+
     fn read(&mut self, max_rows: usize) -> Result<Read> {
         let left = usize::try_from(self.rows.saturating_sub(self.read)).unwrap_or(usize::MAX);
         if left == 0 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::compute::concat;
 use arrow::datatypes::{Schema, SchemaRef};
-use millrace_runtime::source::{Read, Source, SplitReader};
+use millrace_runtime::source::{Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{Error, Result};
 
 use crate::batch::{Changes, OrEngineError, record_batch};
@@ -18,8 +18,8 @@ pub(crate) struct Values {
 }
 
 impl Source for Values {
-    fn splits(&self, _: usize, _: &[&str]) -> Result<Vec<String>> {
-        Ok(vec!["values".into()])
+    fn splits(&self, _: &Listing<'_>) -> Result<Vec<Split>> {
+        Ok(vec![Split::named("values")])
     }
 
     fn open(&self, _: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {

@@ -1,0 +1,148 @@
+//! Lists sources again while the job runs. Only worker 0 does, so each split is dealt out once.
+//!
+//! What it finds goes through the controller to every source task, in one order with the
+//! checkpoints' triggers. A checkpoint thus holds all of a listing's new splits or none, and a
+//! restore finds the missing ones again.
+
+mod relay;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use millrace_proto::{SplitChanges, SplitState};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use self::relay::Outbox;
+pub(super) use self::relay::SplitRelay;
+use crate::Result;
+use crate::source::{Discovery, Listing, Source, Split};
+use crate::time::{NO_WATERMARK, Timestamp};
+
+/// The splits that a job has of one source, and which of them may be followed by their children.
+pub(super) struct Roster {
+    has_lineage: bool,
+    pub known: Arc<BTreeSet<String>>,
+    /// The last watermarks of the finished splits, in a source with lineage.
+    finished: HashMap<String, Timestamp>,
+    /// The finished splits that hold time back for their children.
+    parents: BTreeSet<String>,
+}
+
+impl Roster {
+    pub fn new(source: &dyn Source, splits: &[SplitState]) -> Self {
+        let mut roster = Self {
+            has_lineage: source.discovery().is_some_and(|discovery| discovery.has_lineage),
+            known: Arc::new(splits.iter().map(|split| split.name.clone()).collect()),
+            finished: HashMap::new(),
+            parents: BTreeSet::new(),
+        };
+        splits.iter().filter(|split| split.finished).for_each(|split| roster.note_end(split));
+        roster
+    }
+
+    fn note_end(&mut self, split: &SplitState) {
+        if self.has_lineage {
+            self.finished.insert(split.name.clone(), split.watermark);
+            self.parents.extend(split.awaits_children.then(|| split.name.clone()));
+        }
+    }
+
+    /// Takes on the new splits whose parents have all finished.
+    pub fn admit(&mut self, listed: &[Split]) -> Vec<SplitState> {
+        let names: HashSet<_> = listed.iter().map(|split| &split.name).collect();
+        let known = Arc::make_mut(&mut self.known);
+        let mut added = Vec::new();
+        for Split { name, start, parents } in listed {
+            let is_unfinished = |parent: &String| {
+                !self.finished.contains_key(parent)
+                    && (names.contains(parent) || known.contains(parent))
+            };
+            if known.contains(name) || self.has_lineage && parents.iter().any(is_unfinished) {
+                continue;
+            }
+            known.insert(name.clone());
+            // A child goes on where its parents were, so lateness does not depend on timing.
+            let inherited = parents.iter().filter_map(|parent| self.finished.get(parent)).min();
+            added.push(SplitState {
+                name: name.clone(),
+                position: start.clone(),
+                watermark: inherited.copied().unwrap_or(NO_WATERMARK),
+                ..SplitState::default()
+            });
+        }
+        added
+    }
+
+    /// Lets go of the parents that have no child left waiting.
+    fn release(&mut self, listed: &[Split]) -> Vec<String> {
+        let waiting = listed.iter().filter(|split| !self.known.contains(&split.name));
+        let needed: HashSet<_> = waiting.flat_map(|split| &split.parents).collect();
+        self.parents.extract_if(.., |parent| !needed.contains(parent)).collect()
+    }
+}
+
+struct Discoverer {
+    name: String,
+    source: Arc<dyn Source>,
+    roster: Roster,
+    parallelism: usize,
+    dealt: usize,
+    outbox: Arc<Outbox>,
+}
+
+impl Discoverer {
+    async fn run(
+        mut self,
+        discovery: Discovery,
+        mut ends: UnboundedReceiver<SplitState>,
+    ) -> Result<()> {
+        let mut is_due = !self.roster.parents.is_empty();
+        loop {
+            if !std::mem::take(&mut is_due) {
+                match tokio::time::timeout(discovery.interval, ends.recv()).await {
+                    Ok(Some(split)) => self.roster.note_end(&split),
+                    Ok(None) => return Ok(()),
+                    Err(_) => {}
+                }
+            }
+            while let Ok(split) = ends.try_recv() {
+                self.roster.note_end(&split);
+            }
+            match self.list().await {
+                Ok(listed) => self.deal(&listed),
+                Err(error) if error.is_transient() => {
+                    tracing::warn!(
+                        "`{}` cannot look for new splits, and will try again: {error}",
+                        self.name
+                    );
+                }
+                Err(error) => return Err(error.in_operator(&self.name)),
+            }
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Split>> {
+        let (source, known) = (self.source.clone(), self.roster.known.clone());
+        let parallelism = self.parallelism;
+        let list = move || source.splits(&Listing { parallelism, known: &known, is_first: false });
+        tokio::task::spawn_blocking(list).await?
+    }
+
+    fn deal(&mut self, listed: &[Split]) {
+        let (added, released) = (self.roster.admit(listed), self.roster.release(listed));
+        if added.is_empty() && released.is_empty() {
+            return;
+        }
+        let (source, first_owner) = (self.name.clone(), (self.dealt % self.parallelism) as u32);
+        self.dealt += added.len();
+        self.outbox.send(SplitChanges {
+            source,
+            added,
+            first_owner,
+            released,
+            ..Default::default()
+        });
+    }
+}
