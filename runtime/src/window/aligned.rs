@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::blocks::{Blocks, Merged};
 use super::load::Load;
 use super::{
     Accumulators, Aligned, Closed, Partials, RowsByTime, Window, WindowFunction, WindowSpec,
@@ -14,7 +15,7 @@ use crate::batch::{BATCH_ROWS, Batch};
 use crate::exchange::Keyed;
 use crate::keys::Keys;
 use crate::operator::{Context, LateRows, Operator, Output};
-use crate::state::{Cache, Entries, KeyIndex, Scopes, Slot, Table, Values};
+use crate::state::{Cache, Scopes, Slot, Table, Values};
 use crate::time::{NO_WATERMARK, Timestamp};
 
 pub(super) struct AlignedWindows<F: WindowFunction> {
@@ -22,6 +23,7 @@ pub(super) struct AlignedWindows<F: WindowFunction> {
     windows: Aligned,
     /// By the slice's end: rows that count in every window that holds them.
     slices: Scopes<F::Accumulators>,
+    blocks: Blocks<F::Accumulators>,
     /// By the window's end: rows that count in some windows only, or that cannot be combined.
     singles: Scopes<F::Accumulators>,
     /// In wall time. Every window that it closes has fired.
@@ -33,6 +35,7 @@ impl<F: WindowFunction> AlignedWindows<F> {
     pub fn open(spec: Arc<WindowSpec<F>>, windows: Aligned, context: &Context<'_>) -> Result<Self> {
         Ok(Self {
             slices: Scopes::open(context.store(), "slices", spec.function.accumulators())?,
+            blocks: Blocks::new(windows),
             singles: Scopes::open(context.store(), "singles", spec.function.accumulators())?,
             watermark: spec.calendar.wall_watermark(context.restored_watermark()),
             late_rows: context.late_rows(),
@@ -116,6 +119,9 @@ impl<F: WindowFunction> AlignedWindows<F> {
                 self.slices.drop_through(end)?;
             }
         }
+        if sliced.is_none() {
+            self.blocks.evict();
+        }
         let single = self.singles.first().and_then(|end| self.windows.first_ending_after(end - 1));
         Ok(sliced.into_iter().chain(single).min_by_key(|window| window.end))
     }
@@ -152,13 +158,8 @@ impl<F: WindowFunction> AlignedWindows<F> {
         }
         let mut merged = Merged::new(function.accumulators());
         if is_resident {
-            for table in tables {
-                merged.add(Entries {
-                    keys: table.keys(),
-                    values: &table.values,
-                    slots: &table.filled_slots(),
-                })?;
-            }
+            self.blocks.merge(window, &mut self.slices, &mut merged)?;
+            self.singles.range(..=window.end).try_for_each(|(_, table)| merged.add_table(table))?;
         } else {
             // A key group at a time, so that a window may be larger than memory.
             let mut scans = tables.into_iter().map(Table::scan).collect::<Result<Vec<_>>>()?;
@@ -181,28 +182,6 @@ impl<F: WindowFunction> AlignedWindows<F> {
         }
         let slots = merged.slots();
         emit(merged.index.keys(), &mut merged.accumulators, &slots).await
-    }
-}
-
-/// The accumulators of several tables, merged by key.
-struct Merged<A> {
-    index: KeyIndex,
-    accumulators: A,
-}
-
-impl<A: Accumulators> Merged<A> {
-    fn new(accumulators: A) -> Self {
-        Self { index: KeyIndex::default(), accumulators }
-    }
-
-    fn add(&mut self, entries: Entries<'_, A>) -> Result<()> {
-        let slots = self.index.insert_all(entries.keys.picked(entries.slots));
-        self.accumulators.grow(self.index.keys().len());
-        self.accumulators.merge(&slots, entries.values, entries.slots)
-    }
-
-    fn slots(&self) -> Vec<Slot> {
-        (0..self.index.keys().len() as Slot).collect()
     }
 }
 
@@ -234,6 +213,6 @@ impl<F: WindowFunction> Operator for AlignedWindows<F> {
     }
 
     fn state(&mut self) -> Vec<&mut dyn Cache> {
-        vec![&mut self.slices, &mut self.singles]
+        vec![&mut self.slices, &mut self.blocks, &mut self.singles]
     }
 }

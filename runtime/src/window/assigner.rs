@@ -1,5 +1,7 @@
 //! The arithmetic of windows that are the same for every key.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::MAX_TIME;
 use crate::time::Timestamp;
 use crate::{Error, Result};
@@ -108,6 +110,16 @@ impl Aligned {
             false => end - self.size,
         };
         Some(Window { start, end })
+    }
+
+    /// The numbers of a window's slices, counted from the origin.
+    pub(super) fn slice_numbers(&self, window: Window) -> Range<i64> {
+        (window.start - self.origin) / self.slice..(window.end - self.origin) / self.slice
+    }
+
+    /// Where the slices with these numbers end.
+    pub(super) fn slice_ends(&self, numbers: &Range<i64>) -> RangeInclusive<Timestamp> {
+        self.origin + (numbers.start + 1) * self.slice..=self.origin + numbers.end * self.slice
     }
 
     /// The slice that holds `time`.

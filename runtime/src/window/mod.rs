@@ -6,6 +6,7 @@
 
 mod aligned;
 mod assigner;
+mod blocks;
 mod combiner;
 mod feeder;
 mod load;

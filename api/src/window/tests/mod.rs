@@ -63,6 +63,27 @@ fn hopping_windows_and_their_late_rows_match_a_model() {
     }
 }
 
+#[test]
+fn windows_of_hundreds_of_slices_match_a_model() {
+    for (seed, size, slide) in [(0, 700, 1), (1, 401, 3)] {
+        let mut random = StdRng::seed_from_u64(seed);
+        let row = |number: u32| {
+            (
+                random.random_range(0..3),
+                5 * i64::from(number) - 400 - random.random_range(0..20),
+                number,
+            )
+        };
+        let rows: Vec<Row> = (0..200).map(row).collect();
+        let splits = vec![rows.chunks(20).map(Vec::from).collect()];
+        let (expected, _) = hopping_of(&splits, (size, slide), 0);
+        let hopping = || Hopping::new(millis(size as u64), millis(slide as u64));
+        let aggregated = |rows| windowed(rows, hopping()).aggregate("windows", Numbers);
+        let (results, _) = run(splits, &[Stage::new(2)], aggregated).unwrap();
+        assert_eq!(sorted(results.concat()), expected, "seed {seed}");
+    }
+}
+
 fn sessions_of(splits: &[Vec<Vec<Row>>], gap: i64) -> Vec<Contents> {
     let mut expected: Vec<Contents> = Vec::new();
     for (key, time, number) in sorted(splits.concat().concat()) {
