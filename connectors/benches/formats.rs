@@ -4,12 +4,13 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::DataType::{Int64, Timestamp, Utf8};
 use arrow::datatypes::{Field, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
 use chrono_tz::Tz;
-use millrace_connectors::columnar::{Block, CsvOptions, Format, JsonOptions};
+use millrace_connectors::columnar::{Columns, CsvOptions, Format, JsonOptions};
+use millrace_connectors::format::Block;
+use millrace_connectors::messages::Messages;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -27,14 +28,13 @@ fn decode(
     format: &Format,
     columns: &[usize],
     input: &[u8],
-    mut each: impl FnMut(RecordBatch),
+    mut each: impl FnMut(Columns),
 ) -> Result {
     let (mut decoder, mut at) = (format.decoder(&bids(), columns, Tz::UTC)?, 0);
     while at < input.len() {
         let block = Block { at_start: at == 0, max_rows: BATCH_ROWS, ..Block::whole(&input[at..]) };
-        let decoded = decoder.decode(block)?;
-        at += decoded.bytes;
-        each(decoded.rows);
+        at += decoder.read(block)?.bytes;
+        each(decoder.take()?);
     }
     Ok(())
 }
@@ -68,15 +68,15 @@ fn main() -> Result {
     }
     let mut batches = Vec::new();
     decode(&json, ALL, &input, |batch| batches.push(batch))?;
-    let mut written = Vec::new();
+    let mut written = Messages::lines();
     for (name, format) in [("JSON", &json), ("CSV", &csv)] {
         let mut encoder = format.encoder(&bids())?;
-        let mut write = |out: &mut Vec<u8>| -> Result {
+        let mut write = |out: &mut Messages| -> Result {
             out.clear();
-            Ok(batches.iter().try_for_each(|batch| encoder.encode(batch, None, out))?)
+            Ok(batches.iter().try_for_each(|batch| encoder.encode(batch, out))?)
         };
         write(&mut written)?;
-        time(&format!("write {name}"), written.len(), || write(&mut written))?;
+        time(&format!("write {name}"), written.byte_len(), || write(&mut written))?;
     }
-    time("read CSV, 7 columns", written.len(), || decode(&csv, ALL, &written, drop))
+    time("read CSV, 7 columns", written.byte_len(), || decode(&csv, ALL, written.as_bytes(), drop))
 }

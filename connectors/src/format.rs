@@ -1,36 +1,64 @@
 //! What passes between a transport, which moves bytes, and a format, which reads and writes rows.
+//!
+//! This is the side of byte streams; [`messages`](crate::messages) is that of messages.
 
-use std::fmt;
+use std::ops::Range;
 
-use millrace_runtime::Result;
-use millrace_runtime::batch::Batch;
+use millrace_runtime::batch::{Batch, Rows};
+use millrace_runtime::{BadRow, Result};
 
-/// Reads the rows of one file or stream.
-pub trait Decode {
-    /// Reads whole rows from the start of the block. It consumes nothing if it needs a longer block.
-    fn decode(&mut self, block: Block<'_>) -> Result<Consumed, BadRow>;
+use crate::messages::{EncodeMessages, Messages};
+
+/// Gathers the rows of one file or stream into batches of type `R`.
+pub trait Decoder<R>: Send {
+    /// Takes in whole rows from the start of the block, up to and with the first bad one. It
+    /// consumes nothing if it needs a longer block.
+    fn read(&mut self, block: Block<'_>) -> Result<Progress, BadInput>;
+
+    /// Takes in the rows of one message. The caller truncates after a flaw.
+    fn read_message(&mut self, message: &[u8]) -> Result<(), Flaw> {
+        read_all(self, message)
+    }
 
     /// Prepares to go on in the middle of a file, given its first [`Block::HEAD`] bytes or all of it.
-    fn resume(&mut self, _head: &[u8]) -> Result<(), BadRow> {
+    fn resume(&mut self, _head: &[u8]) -> Result<(), BadInput> {
         Ok(())
+    }
+
+    /// How many rows it holds.
+    fn row_count(&self) -> usize;
+
+    /// Goes back to what [`Self::row_count`] once was.
+    fn truncate(&mut self, rows: usize);
+
+    /// Hands over the rows that it holds.
+    fn take(&mut self) -> Result<R>;
+
+    /// The columns that no row so far has named.
+    fn absent_columns(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
-/// Appends a batch's rows to a buffer.
-pub type Encode = Box<dyn FnMut(Batch, &mut Vec<u8>) -> Result<()>>;
-
-/// Makes an [`Encode`] for each writer.
-pub type Encoders = Box<dyn Fn() -> Result<Encode> + Send + Sync>;
-
-/// The rows at the start of a [`Block`].
-pub struct Consumed {
-    /// The rows; there may be none.
-    pub rows: Batch,
-    /// How many bytes they took.
-    pub bytes: usize,
-    /// How many lines ended in those bytes.
-    pub lines: u64,
+/// Takes in all rows of `text`, which has no header.
+pub(crate) fn read_all<R>(
+    decoder: &mut (impl Decoder<R> + ?Sized),
+    text: &[u8],
+) -> Result<(), Flaw> {
+    let mut rest = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    while !rest.is_empty() {
+        match decoder.read(Block { at_start: false, ..Block::whole(rest) }) {
+            Err(BadInput { cause, .. }) => return Err(cause.into()),
+            Ok(Progress { bad: Some(skipped), .. }) => return Err(skipped.flaw),
+            Ok(Progress { bytes: 0, .. }) => return Err(Flaw::from(CUT_SHORT.to_owned())),
+            Ok(progress) => rest = &rest[progress.bytes..],
+        }
+    }
+    Ok(())
 }
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(crate) const CUT_SHORT: &str = "the input ends within this row";
 
 /// Input that starts at a row, or between two, and is shorter than 2 GiB.
 #[derive(Clone, Copy)]
@@ -43,28 +71,11 @@ pub struct Block<'a> {
     pub at_start: bool,
     /// Whether nothing comes after it.
     pub at_end: bool,
+    /// Whether what comes after it has yet to be written, so that a decoder must not wait for
+    /// more than whole rows.
+    pub is_live: bool,
     /// How many rows to read at most. An update counts as one.
     pub max_rows: usize,
-}
-
-/// A row that cannot be read.
-#[derive(Debug, thiserror::Error)]
-pub struct BadRow {
-    /// Its line, from 1.
-    pub line: u64,
-    /// The field at fault, if it is a single one.
-    pub field: Option<String>,
-    /// What is wrong, and what to do.
-    pub cause: String,
-}
-
-impl fmt::Display for BadRow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.field {
-            Some(field) => write!(f, "line {}, field `{field}`: {}", self.line, self.cause),
-            None => write!(f, "line {}: {}", self.line, self.cause),
-        }
-    }
 }
 
 impl<'a> Block<'a> {
@@ -73,19 +84,149 @@ impl<'a> Block<'a> {
 
     /// All of an input.
     pub fn whole(bytes: &'a [u8]) -> Self {
-        Self { bytes, line: 1, at_start: true, at_end: true, max_rows: usize::MAX }
+        Self { bytes, line: 1, at_start: true, at_end: true, is_live: false, max_rows: usize::MAX }
     }
 
     /// Where the text starts: after the byte order mark, if there is one.
-    pub(crate) fn text_start(&self) -> Result<usize, BadRow> {
+    pub(crate) fn text_start(&self) -> Result<usize, BadInput> {
         let kind = match self.bytes {
             _ if !self.at_start => return Ok(0),
-            [0xef, 0xbb, 0xbf, ..] => return Ok(3),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "UTF-16; save it as UTF-8",
-            [0x1f, 0x8b, ..] => "compressed with gzip; unpack it first",
+            bytes if bytes.starts_with(BYTE_ORDER_MARK) => return Ok(BYTE_ORDER_MARK.len()),
+            [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => "UTF-16; set 'encoding' = 'utf-16'",
+            [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => {
+                "UTF-16; set 'encoding' = 'utf-16be'"
+            }
             [b'P', b'K', 3, 4, ..] => "a ZIP archive or a workbook; unpack it or save it as text",
+            [b'P', b'A', b'R', b'1', 0x15, ..] => "Parquet; set 'format' = 'parquet'",
             _ => return Ok(0),
         };
-        Err(BadRow { line: 1, field: None, cause: format!("the file is {kind}") })
+        Err(BadInput { line: 1, cause: format!("the file is {kind}") })
+    }
+}
+
+/// How far a decoder got in a [`Block`].
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// How many bytes it has dealt with.
+    pub bytes: usize,
+    /// How many lines ended in those bytes.
+    pub lines: u64,
+    /// The row at the end of those bytes, if it could not be read.
+    pub bad: Option<Skipped>,
+}
+
+/// A row of a [`Block`] that cannot be read.
+#[derive(Debug)]
+pub struct Skipped {
+    /// The line of the fault, from 1.
+    pub line: u64,
+    /// Where the row is in the block.
+    pub raw: Range<usize>,
+    /// What is wrong with it.
+    pub flaw: Flaw,
+}
+
+/// What is wrong with a row or a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    /// The field at fault, if it is a single one.
+    pub field: Option<String>,
+    /// What is wrong, and what to do.
+    pub cause: String,
+}
+
+impl Flaw {
+    /// The bad row at `place`, such as `offset 17`, of a file, partition or shard.
+    pub fn at(self, split: &str, place: String, raw: &[u8]) -> BadRow {
+        let Self { field, cause } = self;
+        BadRow { split: split.to_owned(), place, field, cause, raw: raw.to_vec() }
+    }
+}
+
+impl From<String> for Flaw {
+    fn from(cause: String) -> Self {
+        Self { field: None, cause }
+    }
+}
+
+/// A fault that keeps all rows of an input from being read, such as a header that does not fit.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct BadInput {
+    /// Where it shows, from 1.
+    pub line: u64,
+    /// What is wrong, and what to do.
+    pub cause: String,
+}
+
+/// A decoder whose batches go through `convert`.
+pub fn converting<R: 'static>(
+    decoder: Box<dyn Decoder<R>>,
+    convert: impl FnMut(R) -> Result<Batch> + Send + 'static,
+) -> Box<dyn Decoder<Batch>> {
+    Box::new(Converting(decoder, convert))
+}
+
+struct Converting<R, F>(Box<dyn Decoder<R>>, F);
+
+impl<R, F: FnMut(R) -> Result<Batch> + Send> Decoder<Batch> for Converting<R, F> {
+    fn read(&mut self, block: Block<'_>) -> Result<Progress, BadInput> {
+        self.0.read(block)
+    }
+
+    fn read_message(&mut self, message: &[u8]) -> Result<(), Flaw> {
+        self.0.read_message(message)
+    }
+
+    fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        self.0.resume(head)
+    }
+
+    fn row_count(&self) -> usize {
+        self.0.row_count()
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.0.truncate(rows);
+    }
+
+    fn take(&mut self) -> Result<Batch> {
+        self.0.take().and_then(&mut self.1)
+    }
+
+    fn absent_columns(&self) -> Vec<String> {
+        self.0.absent_columns()
+    }
+}
+
+/// Writes the batches that a sink gets.
+pub trait Encode {
+    /// See [`EncodeMessages::encode`].
+    fn encode(&mut self, batch: Batch, out: &mut Messages) -> Result<()>;
+
+    /// See [`EncodeMessages::header`].
+    fn header(&self) -> &[u8];
+}
+
+/// Makes an [`Encode`] for each writer.
+pub type Encoders = Box<dyn Fn() -> Result<Box<dyn Encode>> + Send + Sync>;
+
+/// Encoders for batches of type `B`.
+pub fn encoders<B: Rows, R: From<B> + 'static>(
+    create: impl Fn() -> Result<Box<dyn EncodeMessages<R>>> + Send + Sync + 'static,
+) -> Encoders {
+    let open = |batch: Batch| batch.downcast::<B>().map(R::from);
+    Box::new(move || Ok(Box::new(Opening(open, create()?))))
+}
+
+struct Opening<R>(fn(Batch) -> Result<R>, Box<dyn EncodeMessages<R>>);
+
+impl<R> Encode for Opening<R> {
+    fn encode(&mut self, batch: Batch, out: &mut Messages) -> Result<()> {
+        self.1.encode(&self.0(batch)?, out)
+    }
+
+    fn header(&self) -> &[u8] {
+        self.1.header()
     }
 }

@@ -1,15 +1,26 @@
 //! Millrace's sources, sinks and formats.
 //!
 //! Transports ([`files`], [`print`](mod@print)) move bytes and keep positions; formats turn bytes
-//! into batches and back. They meet in [`format`](mod@format), so the typed API's [`lines`] and
-//! SQL's columnar formats go through the same code.
+//! into batches and back. They meet in [`format`](mod@format) for streams of bytes and in
+//! [`messages`] for messages, so the [`typed`] formats and SQL's columnar ones go through the same
+//! code.
 
+mod census;
 #[cfg(feature = "columnar")]
 pub mod columnar;
 pub mod files;
 pub mod format;
 pub mod generator;
-pub mod lines;
+pub mod messages;
 pub mod print;
 pub mod remote;
 pub mod secret;
+// Parts of the grammar serve only the columnar formats.
+#[cfg_attr(not(feature = "columnar"), allow(dead_code, unused_imports))]
+mod syntax;
+#[cfg(test)]
+mod testing;
+pub mod typed;
+
+pub use syntax::csv::options::CsvOptions;
+pub use syntax::parse::{Conventions, DateOrder, EpochUnit};

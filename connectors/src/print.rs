@@ -7,10 +7,11 @@ use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
 use millrace_runtime::{IoContext, Result};
 
 use crate::format::{Encode, Encoders};
+use crate::messages::Messages;
 
 /// Prints rows as they come, so a restart may print some again.
 pub struct PrintSink {
-    /// The format, which ends each row with a line break.
+    /// The format.
     pub encoders: Encoders,
     /// Print to standard error instead.
     pub standard_error: bool,
@@ -21,28 +22,28 @@ impl Sink for PrintSink {
         Ok(Box::new(Printer {
             encode: (self.encoders)()?,
             standard_error: self.standard_error,
-            buffer: Vec::new(),
+            buffer: Messages::lines(),
         }))
     }
 }
 
 struct Printer {
-    encode: Encode,
+    encode: Box<dyn Encode>,
     standard_error: bool,
-    buffer: Vec<u8>,
+    buffer: Messages,
 }
 
 impl SinkWriter for Printer {
     fn write(&mut self, batch: Batch) -> Result<()> {
         self.buffer.clear();
-        (self.encode)(batch, &mut self.buffer)?;
+        self.encode.encode(batch, &mut self.buffer)?;
         if self.standard_error {
             return std::io::stderr()
-                .write_all(&self.buffer)
+                .write_all(self.buffer.as_bytes())
                 .or_cannot("write to", "standard error");
         }
         let mut stdout = std::io::stdout().lock();
-        let written = stdout.write_all(&self.buffer).and_then(|()| stdout.flush());
+        let written = stdout.write_all(self.buffer.as_bytes()).and_then(|()| stdout.flush());
         written.or_cannot("write to", "standard output")
     }
 }

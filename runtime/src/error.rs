@@ -15,19 +15,10 @@ pub enum Error {
     Invalid(String),
     /// A source met a row that it cannot read.
     #[error(
-        "{split}, line {line}{}: {cause}. Mend or remove that row and run the job again",
-        field.as_ref().map(|field| format!(", field `{field}`")).unwrap_or_default()
+        "{0}. Mend or remove that row and run the job again, or set such rows aside with \
+         'on-error' = 'error-stream' in SQL or `bad_rows()` in Rust"
     )]
-    BadRow {
-        /// The file, partition or shard.
-        split: String,
-        /// Counted from 1.
-        line: u64,
-        /// The field at fault, if it is a single one.
-        field: Option<String>,
-        /// What is wrong with it.
-        cause: String,
-    },
+    BadRow(Box<crate::BadRow>),
     /// A result cannot be computed from a row's values, as on overflow.
     #[error("{0}")]
     Value(String),

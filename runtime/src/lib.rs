@@ -10,6 +10,7 @@
 //! same messages whether they are threads of one process or processes on a cluster. [`launch`] is
 //! where a job's executable enters.
 
+mod bad_row;
 pub mod batch;
 pub mod checkpoint;
 pub mod cluster;
@@ -38,5 +39,6 @@ pub mod window;
 pub mod worker;
 
 pub use async_trait::async_trait;
+pub use bad_row::{BAD_ROWS_PORT, BadRow};
 pub use bytes::Bytes;
 pub use error::{Error, IoContext, Result, did_you_mean};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::Result;
 use crate::batch::Batch;
+use crate::{BadRow, Result};
 
 /// Input that is divided into splits, each of which one subtask reads in order.
 pub trait Source: Send + Sync + 'static {
@@ -137,6 +137,12 @@ pub trait SplitReader {
 
     /// The next rows, at most `max_rows` of them.
     fn read(&mut self, max_rows: usize) -> Result<Read>;
+
+    /// Hands over the rows that the last [`Self::read`] passed because they cannot be read. The
+    /// engine ends the job with the first, or sends them to [`BAD_ROWS_PORT`](crate::BAD_ROWS_PORT).
+    fn bad_rows(&mut self) -> Vec<BadRow> {
+        Vec::new()
+    }
 
     /// Where to go on after all that was read so far.
     fn position(&self) -> Result<Vec<u8>>;

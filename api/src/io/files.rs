@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_connectors::files::{self, FileSink};
-use millrace_connectors::format::{BadRow, Encoders};
-use millrace_connectors::lines::{self, LineDecoder};
+use millrace_connectors::format::{Encoders, converting};
+use millrace_connectors::typed::{Reading, Writing};
+use millrace_runtime::batch::Batch;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -64,15 +65,11 @@ impl<F> FileLocation<F> {
         job.check(files::resolve(&self.location)).unwrap_or_default()
     }
 
-    fn read<T: Data>(
-        self,
-        job: &Job,
-        name: &str,
-        read: fn(&str) -> Result<Option<T>, BadRow>,
-    ) -> Stream<T> {
+    fn read<T: Data>(self, job: &Job, name: &str, read: Reading<T>) -> Stream<T> {
         let location = self.resolve(job);
         let layout = format!("files at {}", location.display());
-        let decoders: files::Decoders = Box::new(move |_| Ok(Box::new(LineDecoder(read))));
+        let decoders: files::Decoders =
+            Box::new(move |_| Ok(converting(read.decoder(), |rows| Ok(Batch::new(rows)))));
         let source =
             files::FileSource { location, rows_per_second: self.rows_per_second, decoders };
         Stream::read(job, name, &layout, Arc::new(source), true)
@@ -92,24 +89,24 @@ impl<F> FileLocation<F> {
 
 impl<T: Data + DeserializeOwned> IntoSource<T> for FileLocation<Json<T>> {
     fn into_stream(self, job: &Job, name: &str) -> Stream<T> {
-        self.read(job, name, lines::read_json)
+        self.read(job, name, Reading::json())
     }
 }
 
 impl IntoSource<String> for FileLocation<Text> {
     fn into_stream(self, job: &Job, name: &str) -> Stream<String> {
-        self.read(job, name, lines::read_text)
+        self.read(job, name, Reading::text())
     }
 }
 
 impl<T: Data + Serialize> IntoSink<T> for FileLocation<Json<T>> {
     fn consume(self, stream: Stream<T>, name: &str) {
-        self.write(stream, name, "json", lines::encoders(lines::write_json::<T>));
+        self.write(stream, name, "json", Writing::<T>::json().encoders());
     }
 }
 
 impl<T: Data + Display> IntoSink<T> for FileLocation<Text> {
     fn consume(self, stream: Stream<T>, name: &str) {
-        self.write(stream, name, "txt", lines::encoders(lines::write_text::<T>));
+        self.write(stream, name, "txt", Writing::<T>::text().encoders());
     }
 }

@@ -20,8 +20,8 @@ pub use cancellation::{Cancellation, Cancelled};
 pub use collection::{Collection, collect};
 pub use files::{FileLocation, Files, Json, Text};
 pub use generator::Generator;
-use millrace_connectors::lines;
 use millrace_connectors::print::PrintSink;
+use millrace_connectors::typed::Writing;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::Sink;
 use serde::Serialize;
@@ -83,15 +83,15 @@ fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> EngineResult<()> {
 
 /// Prints each row on a line of standard output as soon as it comes, so after a restart some rows
 /// may be printed again. On a cluster, `millrace submit` and `millrace logs` show them.
-pub struct Print<T>(fn(&T, &mut Vec<u8>) -> EngineResult<()>);
+pub struct Print<T>(Writing<T>);
 
-impl<T> Print<T> {
+impl<T: Data> Print<T> {
     /// Prints rows as they display themselves.
     pub fn text() -> Self
     where
         T: Display,
     {
-        Self(lines::write_text)
+        Self(Writing::text())
     }
 
     /// Prints rows as JSON.
@@ -99,12 +99,12 @@ impl<T> Print<T> {
     where
         T: Serialize,
     {
-        Self(lines::write_json)
+        Self(Writing::json())
     }
 }
 
 impl<T: Data> IntoSink<T> for Print<T> {
     fn consume(self, stream: Stream<T>, name: &str) {
-        stream.write(name, PrintSink { encoders: lines::encoders(self.0), standard_error: false });
+        stream.write(name, PrintSink { encoders: self.0.encoders(), standard_error: false });
     }
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::new_empty_array;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use millrace_connectors::columnar::{Format, JsonOptions};
+use millrace_connectors::columnar::{Columns, Format, JsonOptions};
+use millrace_connectors::messages::Messages;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
 use millrace_runtime::{Error, IoContext, Result};
@@ -39,11 +40,9 @@ impl JsonLines {
     pub fn print(&self, changes: &Changes) -> Result<()> {
         let columns = changes.rows.columns().iter().map(interval_as_text).collect();
         let rows = record_batch(self.schema.clone(), columns, changes.len())?;
-        let mut lines = Vec::new();
-        (self.format.encoder(&self.schema))
-            .and_then(|mut encoder| encoder.encode(&rows, changes.retracted.as_ref(), &mut lines))
-            .map_err(|error| Error::Value(error.to_string()))?;
-        let written = std::io::stdout().write_all(&lines);
+        let (mut lines, retractions) = (Messages::lines(), changes.retracted.clone());
+        self.format.encoder(&self.schema)?.encode(&Columns { rows, retractions }, &mut lines)?;
+        let written = std::io::stdout().write_all(lines.as_bytes());
         if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             self.reader_left.store(true, Ordering::Relaxed);
         }

@@ -16,15 +16,17 @@ use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono_tz::Tz;
 
-use super::parse::{self, Parsed, TimestampParser};
-use super::types::{sql_name, unsupported};
-use super::{FormatError, excerpt};
+use super::FormatError;
+use super::types::{fraction_digits, type_name, unsupported};
+use crate::syntax::excerpt;
+use crate::syntax::parse::{self, Conventions, Parsed, TimestampParser};
 
 pub(super) struct Column {
     pub field: FieldRef,
     pub values: Values,
     /// The rows that are NULL, ascending; other rows cost nothing here.
     nulls: Vec<usize>,
+    conventions: Conventions,
 }
 
 pub(super) enum Values {
@@ -80,14 +82,31 @@ impl Column {
             DataType::Date32 => Values::Date(Vec::new()),
             DataType::Time32(TimeUnit::Millisecond) => Values::Time(Vec::new()),
             DataType::Timestamp(unit, local) => {
-                Values::Timestamp(Vec::new(), TimestampParser::new(*unit, local.is_some(), zone))
+                let digits = fraction_digits(*unit) as usize;
+                Values::Timestamp(Vec::new(), TimestampParser::new(digits, local.is_some(), zone))
             }
             DataType::List(item) => Values::List(offsets(), Box::new(Self::new(item, zone)?)),
             DataType::Map(entry, _) => Values::Map(offsets(), Box::new(Self::new(entry, zone)?)),
             DataType::Struct(fields) => Values::Row(Rows::new(fields, zone)?),
             other => return Err(unsupported(field.name(), other)),
         };
-        Ok(Self { field: field.clone(), values, nulls: Vec::new() })
+        Ok(Self {
+            field: field.clone(),
+            values,
+            nulls: Vec::new(),
+            conventions: Conventions::default(),
+        })
+    }
+
+    fn follow(&mut self, conventions: Conventions) {
+        self.conventions = conventions;
+        self.conventions.decimal_comma &= self.field.data_type().is_numeric();
+        match &mut self.values {
+            Values::Timestamp(_, parser) => parser.conventions = conventions,
+            Values::List(_, items) | Values::Map(_, items) => items.follow(conventions),
+            Values::Row(rows) => rows.follow(conventions),
+            _ => {}
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -166,6 +185,15 @@ impl Column {
     /// Adds the value that `text` spells, which must be UTF-8. Blank text is NULL unless the column
     /// holds text or bytes.
     pub fn push_text(&mut self, text: &[u8]) -> Result<(), String> {
+        if !self.conventions.decimal_comma {
+            return self.push_literal(text);
+        }
+        let number = parse::with_decimal_point(text.trim_ascii());
+        self.push_literal(&number.map_err(|why| self.mismatch(text, why))?)
+    }
+
+    /// Like [`Self::push_text`], but a fraction always starts with a point, as in JSON's numbers.
+    pub fn push_literal(&mut self, text: &[u8]) -> Result<(), String> {
         if let Values::Text(ends, bytes) = &mut self.values {
             bytes.extend_from_slice(text);
             ends.push(bytes.len());
@@ -180,7 +208,7 @@ impl Column {
 
     #[cold]
     pub fn mismatch(&self, text: &[u8], why: &str) -> String {
-        format!("cannot read {} as {}: {why}", excerpt(text), sql_name(self.field.data_type()))
+        format!("cannot read {} as {}: {why}", excerpt(text), type_name(self.field.data_type()))
     }
 
     fn parse(&mut self, text: &[u8]) -> Parsed<()> {
@@ -196,7 +224,7 @@ impl Column {
                 BASE64_STANDARD.decode_vec(text, bytes).map_err(|_| "write bytes in Base64")?;
                 ends.push(bytes.len());
             }
-            Values::Date(values) => values.push(parse::date(text)?),
+            Values::Date(values) => values.push(parse::date(text, self.conventions.date_order)?),
             Values::Time(values) => values.push(parse::time_of_day(text)?),
             Values::Timestamp(values, parser) => values.push(parser.parse(text)?),
             _ => return Err("it is a single value"),
@@ -289,6 +317,11 @@ impl Rows {
     pub fn new(fields: &Fields, zone: Tz) -> Result<Self, FormatError> {
         let columns = fields.iter().map(|field| Column::new(field, zone));
         Ok(Self { columns: columns.collect::<Result<_, _>>()?, len: 0 })
+    }
+
+    /// Reads doubtful spellings by these conventions from now on.
+    pub fn follow(&mut self, conventions: Conventions) {
+        self.columns.iter_mut().for_each(|column| column.follow(conventions));
     }
 
     pub fn truncate(&mut self, len: usize) {

@@ -1,32 +1,53 @@
 //! Formats between bytes and Arrow batches, whatever carries the bytes.
 //!
-//! A [`Format`] makes a [`Decoder`] for each stream of bytes and an [`Encoder`] for each writer.
-//! Decoders build only the columns asked for, and refuse a row rather than guess at it. Encoders
-//! spell values as Flink does.
+//! A [`Format`] makes a decoder for each stream of bytes or of messages, and an encoder for each
+//! writer. Decoders build only the columns asked for, and refuse a row rather than guess at it.
+//! Encoders spell values as Flink does.
 
-mod block;
 mod column;
 mod csv;
 mod infer;
 mod json;
-mod parse;
+mod raw;
 mod spell;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
 use chrono_tz::Tz;
-
-pub use block::{BadRow, Block, Decoded};
 pub use column::parse_value;
-pub use csv::CsvOptions;
 pub use infer::{infer_csv, infer_json};
-pub use json::{JsonEncoder, JsonOptions};
-pub use parse::{boolean as parse_boolean, decimal as parse_unscaled};
+pub use json::JsonOptions;
+use millrace_runtime::Error;
+pub use raw::RawOptions;
 pub use spell::{Cells, Style};
+pub use types::{fraction_digits, map_parts, type_name};
 
-const NOT_UTF8: &str = "the text is not UTF-8; save the file in that encoding";
+use crate::format::Decoder;
+use crate::messages::{DecodeMessages, EncodeMessages, OneByOne};
+pub use crate::syntax::parse::{boolean as parse_boolean, decimal as parse_unscaled};
+pub use crate::{Conventions, CsvOptions};
+
+/// Rows as columnar formats give and take them.
+pub struct Columns {
+    /// The rows.
+    pub rows: RecordBatch,
+    /// The rows that take back an earlier one, if there may be any. Only a format that
+    /// [carries changes](Format::carries_changes) sets or looks at this.
+    pub retractions: Option<BooleanBuffer>,
+}
+
+impl From<RecordBatch> for Columns {
+    fn from(rows: RecordBatch) -> Self {
+        Self { rows, retractions: None }
+    }
+}
 
 /// A way to write rows as bytes, with its options.
 #[derive(Clone, Debug)]
@@ -35,6 +56,8 @@ pub enum Format {
     Json(JsonOptions),
     /// Delimited text.
     Csv(CsvOptions),
+    /// One column, which is the whole line or message.
+    Raw(RawOptions),
     /// Changes to a table: objects with `before`, `after` and `op`.
     DebeziumJson {
         /// How the rows inside are spelled.
@@ -49,28 +72,15 @@ pub enum Format {
 #[error("{0}")]
 pub struct FormatError(String);
 
-/// Reads the rows of one file or stream.
-pub trait Decoder: Send {
-    /// Reads whole rows from the start of the block. It consumes nothing if it needs a longer block.
-    /// Rows before a bad one are returned first, so the error comes when that one is next.
-    fn decode(&mut self, block: Block<'_>) -> Result<Decoded, BadRow>;
-
-    /// Prepares to go on in the middle of a file, given its first [`Block::HEAD`] bytes or all of it.
-    fn resume(&mut self, _head: &[u8]) -> Result<(), BadRow> {
-        Ok(())
+impl From<FormatError> for Error {
+    fn from(error: FormatError) -> Self {
+        Self::Value(error.0)
     }
 }
 
-/// Writes rows.
-pub trait Encoder: Send {
-    /// Appends a line for each row. Only a format that [carries changes](Format::carries_changes)
-    /// looks at `retractions`, which marks the rows that take back an earlier one.
-    fn encode(
-        &mut self,
-        rows: &RecordBatch,
-        retractions: Option<&BooleanBuffer>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError>;
+/// Arrow refused columns that a decoder built.
+fn unbuildable(error: ArrowError) -> Error {
+    Error::Internal(error.to_string())
 }
 
 impl Format {
@@ -79,20 +89,23 @@ impl Format {
         matches!(self, Self::DebeziumJson { .. })
     }
 
-    /// A decoder for rows of `table` that builds the distinct columns in `projection`. Times with an
-    /// offset are converted to `zone`, and instants without one are read in it.
+    /// A decoder for a stream of rows of `table` that builds the distinct columns in `projection`.
+    /// Times with an offset are converted to `zone`, and instants without one are read in it.
     pub fn decoder(
         &self,
         table: &Schema,
         projection: &[usize],
         zone: Tz,
-    ) -> Result<Box<dyn Decoder>, FormatError> {
-        let read = table.project(projection).map_err(|error| FormatError(error.to_string()))?;
-        let declared = table.fields();
+    ) -> Result<Box<dyn Decoder<Columns>>, FormatError> {
+        let (declared, read) = (table.fields(), project(table, projection)?);
         Ok(match self {
             Self::Json(json) => Box::new(json::JsonDecoder::new(declared, read, json, zone)?),
             Self::Csv(csv) => {
                 Box::new(csv::CsvDecoder::new(declared, read, projection, csv, zone)?)
+            }
+            Self::Raw(options) => {
+                raw::only_column(table, false)?;
+                Box::new(raw::RawDecoder::new(read, *options)?)
             }
             Self::DebeziumJson { json, schema_included } => {
                 Box::new(json::ChangeDecoder::new(declared, read, json, *schema_included, zone)?)
@@ -100,26 +113,50 @@ impl Format {
         })
     }
 
-    /// An encoder for batches with the types of `table`, whose names it writes.
-    pub fn encoder(&self, table: &Schema) -> Result<Box<dyn Encoder>, FormatError> {
+    /// Like [`Self::decoder`], for messages.
+    pub fn message_decoder(
+        &self,
+        table: &Schema,
+        projection: &[usize],
+        zone: Tz,
+    ) -> Result<Box<dyn DecodeMessages<Columns>>, FormatError> {
         Ok(match self {
-            Self::Json(json) => Box::new(JsonEncoder::new(table, json)?),
+            Self::Raw(options) => {
+                raw::only_column(table, true)?;
+                OneByOne::boxed(Box::new(raw::RawDecoder::new(
+                    project(table, projection)?,
+                    *options,
+                )?))
+            }
+            _ => OneByOne::boxed(self.decoder(table, projection, zone)?),
+        })
+    }
+
+    /// An encoder of lines for batches with the types of `table`, whose names it writes.
+    pub fn encoder(&self, table: &Schema) -> Result<Box<dyn EncodeMessages<Columns>>, FormatError> {
+        Ok(match self {
+            Self::Json(json) => Box::new(json::JsonEncoder::new(table, json)?),
             Self::Csv(csv) => Box::new(csv::CsvEncoder::new(table, csv)?),
+            Self::Raw(options) => raw::only_column(table, false).map(|_| Box::new(*options))?,
             Self::DebeziumJson { schema_included: true, .. } => {
                 return Err(FormatError("changes cannot be written with their schema".into()));
             }
             Self::DebeziumJson { json, .. } => Box::new(json::ChangeEncoder::new(table, json)?),
         })
     }
+
+    /// Like [`Self::encoder`], for messages.
+    pub fn message_encoder(
+        &self,
+        table: &Schema,
+    ) -> Result<Box<dyn EncodeMessages<Columns>>, FormatError> {
+        Ok(match self {
+            Self::Raw(options) => raw::only_column(table, true).map(|_| Box::new(*options))?,
+            _ => self.encoder(table)?,
+        })
+    }
 }
 
-/// The start of some input, quoted for a message.
-fn excerpt(text: &[u8]) -> String {
-    const LIMIT: usize = 60;
-    let shown =
-        String::from_utf8_lossy(&text[..text.len().min(LIMIT)]).replace(char::is_control, " ");
-    format!("`{shown}{}`", if text.len() > LIMIT { "…" } else { "" })
+fn project(table: &Schema, projection: &[usize]) -> Result<Schema, FormatError> {
+    table.project(projection).map_err(|error| FormatError(error.to_string()))
 }
-
-#[cfg(test)]
-mod testing;

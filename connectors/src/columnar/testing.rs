@@ -5,7 +5,8 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use chrono_tz::Tz;
 
-use super::{BadRow, Block, Format, JsonOptions};
+use super::{Format, JsonOptions};
+use crate::messages::Messages;
 
 pub fn table<const N: usize>(columns: [(&str, DataType); N]) -> Schema {
     Schema::new(columns.map(|(name, data_type)| Field::new(name, data_type, true)).to_vec())
@@ -35,7 +36,7 @@ pub fn read(
     format: &Format,
     table: &Schema,
     input: impl AsRef<[u8]>,
-) -> Result<RecordBatch, BadRow> {
+) -> Result<RecordBatch, String> {
     let all: Vec<_> = (0..table.fields().len()).collect();
     read_in_blocks(format, table, &all, input.as_ref(), usize::MAX)
 }
@@ -47,27 +48,17 @@ pub fn read_in_blocks(
     projection: &[usize],
     input: &[u8],
     step: usize,
-) -> Result<RecordBatch, BadRow> {
+) -> Result<RecordBatch, String> {
     let mut decoder = format.decoder(table, projection, Tz::UTC).unwrap();
-    let (mut at, mut end, mut line, mut batches) = (0, 0_usize, 1, Vec::new());
-    loop {
-        end = end.saturating_add(step).min(input.len());
-        let at_end = end == input.len();
-        let block = Block { bytes: &input[at..end], line, at_start: at == 0, at_end, max_rows: 7 };
-        let decoded = decoder.decode(block)?;
-        (at, line) = (at + decoded.bytes, line + decoded.lines);
-        batches.push(decoded.rows);
-        if at == input.len() {
-            return Ok(concat_batches(&batches[0].schema(), &batches).unwrap());
-        }
-        assert!(decoded.bytes > 0 || !at_end, "the decoder is stuck at {at}");
-    }
+    let batches = crate::testing::read_strictly(&mut *decoder, input, step)?;
+    let batches: Vec<_> = batches.into_iter().map(|columns| columns.rows).collect();
+    Ok(concat_batches(&batches[0].schema(), &batches).unwrap())
 }
 
 pub fn write(format: &Format, rows: &RecordBatch) -> String {
-    let mut out = Vec::new();
-    format.encoder(&rows.schema()).unwrap().encode(rows, None, &mut out).unwrap();
-    String::from_utf8(out).unwrap()
+    let mut out = Messages::lines();
+    format.encoder(&rows.schema()).unwrap().encode(&rows.clone().into(), &mut out).unwrap();
+    str::from_utf8(out.as_bytes()).unwrap().into()
 }
 
 pub fn json() -> Format {
@@ -75,10 +66,7 @@ pub fn json() -> Format {
 }
 
 /// The rows as JSON without NULLs, separated by spaces; or the error.
-pub fn shown(rows: Result<RecordBatch, BadRow>) -> String {
+pub fn shown(rows: Result<RecordBatch, String>) -> String {
     let terse = Format::Json(JsonOptions { omit_null_fields: true, ..Default::default() });
-    rows.map_or_else(
-        |bad| bad.to_string(),
-        |rows| write(&terse, &rows).trim_end().replace('\n', " "),
-    )
+    rows.map_or_else(|bad| bad, |rows| write(&terse, &rows).trim_end().replace('\n', " "))
 }

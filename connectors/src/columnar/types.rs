@@ -1,12 +1,16 @@
-//! The column types that formats know, under their SQL names.
+//! Arrow types spelled as in SQL.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 
 use super::FormatError;
 
-/// A type as a user would declare it.
-pub(super) fn sql_name(data_type: &DataType) -> String {
+/// The name that `DESCRIBE` and error messages give to `data_type`.
+pub fn type_name(data_type: &DataType) -> String {
+    if let Some((key, value)) = map_parts(data_type) {
+        return format!("MAP<{}, {}>", type_name(key), type_name(value));
+    }
     match data_type {
+        DataType::Null => "NULL".into(),
         DataType::Boolean => "BOOLEAN".into(),
         DataType::Int8 => "TINYINT".into(),
         DataType::Int16 => "SMALLINT".into(),
@@ -19,28 +23,45 @@ pub(super) fn sql_name(data_type: &DataType) -> String {
         DataType::Binary => "BYTES".into(),
         DataType::Date32 => "DATE".into(),
         DataType::Time32(_) => "TIME".into(),
-        DataType::Timestamp(_, None) => "TIMESTAMP".into(),
-        DataType::Timestamp(_, Some(_)) => "TIMESTAMP_LTZ".into(),
-        DataType::Interval(_) | DataType::Duration(_) => "INTERVAL".into(),
-        DataType::List(item) => format!("ARRAY<{}>", sql_name(item.data_type())),
-        DataType::Map(..) => "MAP".into(),
-        DataType::Struct(_) => "ROW".into(),
+        DataType::Timestamp(unit, None) => format!("TIMESTAMP({})", fraction_digits(*unit)),
+        DataType::Timestamp(unit, Some(_)) => format!("TIMESTAMP_LTZ({})", fraction_digits(*unit)),
+        DataType::Duration(_) => "INTERVAL DAY TO SECOND".into(),
+        DataType::Interval(IntervalUnit::YearMonth) => "INTERVAL YEAR TO MONTH".into(),
+        DataType::List(element) => format!("ARRAY<{}>", type_name(element.data_type())),
+        DataType::Struct(fields) => {
+            let fields: Vec<_> = fields
+                .iter()
+                .map(|field| {
+                    let name = field.name().replace('`', "``");
+                    format!("`{name}` {}", type_name(field.data_type()))
+                })
+                .collect();
+            format!("ROW<{}>", fields.join(", "))
+        }
         other => other.to_string(),
     }
 }
 
-pub(super) fn unsupported(column: &str, data_type: &DataType) -> FormatError {
-    FormatError(format!(
-        "column `{column}` is of type {}, which this format cannot hold; cast it to another type",
-        sql_name(data_type)
-    ))
-}
-
-pub(super) fn fraction_digits(unit: TimeUnit) -> usize {
+/// The digits after the second's decimal point that `unit` holds.
+pub fn fraction_digits(unit: TimeUnit) -> u32 {
     match unit {
         TimeUnit::Second => 0,
         TimeUnit::Millisecond => 3,
         TimeUnit::Microsecond => 6,
         TimeUnit::Nanosecond => 9,
     }
+}
+
+/// The key and value types of a `MAP`.
+pub fn map_parts(data_type: &DataType) -> Option<(&DataType, &DataType)> {
+    let DataType::Map(entries, _) = data_type else { return None };
+    let DataType::Struct(entry) = entries.data_type() else { return None };
+    Some((entry.first()?.data_type(), entry.get(1)?.data_type()))
+}
+
+pub(super) fn unsupported(column: &str, data_type: &DataType) -> FormatError {
+    FormatError(format!(
+        "column `{column}` is of type {}, which this format cannot hold; cast it to another type",
+        type_name(data_type)
+    ))
 }

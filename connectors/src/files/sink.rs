@@ -14,6 +14,7 @@ use millrace_runtime::sink::{Attempt, Prepared, Sink, SinkWriter};
 use millrace_runtime::{Error, IoContext, Result, durable};
 
 use crate::format::{Encode, Encoders};
+use crate::messages::Messages;
 
 /// Divides a batch among subfolders. Each is named with a closing `/`, and without a line break.
 pub type Partition = Arc<dyn Fn(Batch) -> Result<Vec<(String, Batch)>> + Send + Sync>;
@@ -56,7 +57,7 @@ impl Sink for FileSink {
             extension: self.extension,
             encode: (self.encoders)()?,
             partition: self.partition.clone(),
-            buffer: Vec::new(),
+            buffer: Messages::lines(),
             written: BTreeSet::new(),
             checkpoints: 0,
         }))
@@ -105,9 +106,9 @@ struct FileWriter {
     folder: PathBuf,
     stem: String,
     extension: &'static str,
-    encode: Encode,
+    encode: Box<dyn Encode>,
     partition: Option<Partition>,
-    buffer: Vec<u8>,
+    buffer: Messages,
     /// The files begun since the last barrier, by the path under `folder` that they will have.
     written: BTreeSet<String>,
     checkpoints: u64,
@@ -117,7 +118,7 @@ impl FileWriter {
     /// Opens the file for each batch, since there can be more partitions than file descriptors.
     fn append(&mut self, subfolder: &str, batch: Batch) -> Result<()> {
         self.buffer.clear();
-        (self.encode)(batch, &mut self.buffer)?;
+        self.encode.encode(batch, &mut self.buffer)?;
         let name = format!("{subfolder}{}-{:06}.{}", self.stem, self.checkpoints, self.extension);
         let path = hidden(&self.folder.join(&name));
         let is_new = !self.written.contains(&name);
@@ -129,7 +130,7 @@ impl FileWriter {
         let file = File::options().append(true).create_new(is_new).open(&path);
         let mut file = file.or_cannot(if is_new { "create" } else { "write" }, &path)?;
         self.written.insert(name);
-        file.write_all(&self.buffer).or_cannot("write", path)
+        file.write_all(self.buffer.as_bytes()).or_cannot("write", path)
     }
 }
 

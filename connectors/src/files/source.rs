@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{Read as _, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use millrace_runtime::batch::Batch;
 use millrace_runtime::source::{Listing, Read, Source, Split, SplitReader};
-use millrace_runtime::{Error, IoContext, Result, encoding};
+use millrace_runtime::{BadRow, Error, IoContext, Result, encoding};
 use serde::{Deserialize, Serialize};
 
-use crate::format::{BadRow, Block, Decode};
+use crate::format::{BadInput, Block, CUT_SHORT, Decoder};
 
 /// The longest row that is read.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
@@ -16,7 +17,7 @@ pub const MAX_ROW_BYTES: usize = 64 << 20;
 const BLOCK_BYTES: usize = 768 << 10;
 
 /// Makes a decoder for the file at a path.
-pub type Decoders = Box<dyn Fn(&Path) -> Result<Box<dyn Decode>> + Send + Sync>;
+pub type Decoders = Box<dyn Fn(&Path) -> Result<Box<dyn Decoder<Batch>>> + Send + Sync>;
 
 /// The files at a location, as they are when the job starts.
 pub struct FileSource {
@@ -65,6 +66,7 @@ impl Source for FileSource {
             buffer: Vec::new(),
             consumed: 0,
             at_end: false,
+            bad_rows: Vec::new(),
         };
         if reader.position.offset > 0 {
             let mut head = Vec::new();
@@ -119,13 +121,14 @@ impl Source for FileSource {
 struct FileReader {
     path: String,
     file: File,
-    decoder: Box<dyn Decode>,
+    decoder: Box<dyn Decoder<Batch>>,
     position: Position,
     buffer: Vec<u8>,
     /// How much of the buffer lies before `position`.
     consumed: usize,
     /// The buffer holds the end of the file.
     at_end: bool,
+    bad_rows: Vec<BadRow>,
 }
 
 impl FileReader {
@@ -150,24 +153,32 @@ impl SplitReader for FileReader {
                 return Ok(Read::End);
             }
             let at_start = self.position.offset == 0;
-            let block = Block { bytes, line, at_start, at_end: self.at_end, max_rows };
-            let decoded = self.decoder.decode(block).map_err(|row| bad_row(&self.path, row))?;
-            if decoded.bytes > 0 {
-                self.position.advance(&bytes[..decoded.bytes]);
-                self.position.lines += decoded.lines;
-                self.consumed += decoded.bytes;
-                return Ok(Read::Rows(decoded.rows));
+            let block =
+                Block { line, at_start, at_end: self.at_end, max_rows, ..Block::whole(bytes) };
+            let progress = self.decoder.read(block).map_err(|row| bad_row(&self.path, row))?;
+            if progress.bytes > 0 {
+                self.bad_rows.extend(progress.bad.map(|row| {
+                    row.flaw.at(&self.path, format!("line {}", row.line), &bytes[row.raw])
+                }));
+                self.position.advance(&bytes[..progress.bytes]);
+                self.position.lines += progress.lines;
+                self.consumed += progress.bytes;
+                return self.decoder.take().map(Read::Rows);
             }
             let cause = match bytes.len() {
-                _ if self.at_end => "the file ends within this row".into(),
+                _ if self.at_end => CUT_SHORT.into(),
                 MAX_ROW_BYTES.. => format!("the row is longer than {} MiB", MAX_ROW_BYTES >> 20),
                 len => {
                     self.fill((2 * len).min(MAX_ROW_BYTES))?;
                     continue;
                 }
             };
-            return Err(bad_row(&self.path, BadRow { line, field: None, cause }));
+            return Err(bad_row(&self.path, BadInput { line, cause }));
         }
+    }
+
+    fn bad_rows(&mut self) -> Vec<BadRow> {
+        std::mem::take(&mut self.bad_rows)
     }
 
     fn position(&self) -> Result<Vec<u8>> {
@@ -176,6 +187,6 @@ impl SplitReader for FileReader {
     }
 }
 
-fn bad_row(path: &str, BadRow { line, field, cause }: BadRow) -> Error {
-    Error::BadRow { split: path.to_owned(), line, field, cause }
+fn bad_row(path: &str, fault: BadInput) -> Error {
+    Error::Invalid(format!("{path}, {fault}"))
 }

@@ -6,7 +6,8 @@ use millrace_runtime::sink::{Attempt, Sink};
 use millrace_runtime::source::{Read, Source, SplitReader};
 
 use super::*;
-use crate::lines::{self, LineDecoder};
+use crate::format::converting;
+use crate::typed::{Reading, Writing};
 
 #[derive(Debug, Clone, PartialEq, serde::Deserialize)]
 struct Row {
@@ -14,13 +15,17 @@ struct Row {
 }
 
 fn source(location: &Path) -> FileSource {
-    let decoders: Decoders = Box::new(|_| Ok(Box::new(LineDecoder(lines::read_json::<Row>))));
+    let decoders: Decoders =
+        Box::new(|_| Ok(converting(Reading::<Row>::json().decoder(), |rows| Ok(Batch::new(rows)))));
     FileSource { location: location.to_owned(), rows_per_second: None, decoders }
 }
 
 fn read_all(reader: &mut dyn SplitReader) -> Result<Vec<u32>> {
     let mut numbers = Vec::new();
     while let Read::Rows(batch) = reader.read(1000)? {
+        if let Some(row) = reader.bad_rows().pop() {
+            return Err(Error::BadRow(row.into()));
+        }
         numbers.extend(batch.downcast::<Vec<Row>>()?.iter().map(|row| row.n));
     }
     Ok(numbers)
@@ -49,7 +54,7 @@ fn files_are_read_as_people_save_them() {
 #[test]
 fn a_bad_row_names_its_line_and_field() {
     let error = read(&("{\"n\":1}\n".repeat(200_000) + "{\"n\":\"x\"}")).unwrap_err().to_string();
-    assert!(error.contains("line 200001, field `n`: invalid type"), "{error}");
+    assert!(error.contains("line 200001, field `n`: cannot read"), "{error}");
 }
 
 #[test]
@@ -87,7 +92,7 @@ fn folders_and_globs_leave_out_hidden_files() {
 #[test]
 fn recovery_commits_what_the_checkpoint_covers_and_removes_the_rest() {
     let root = tempfile::tempdir().unwrap();
-    let encoders = lines::encoders(lines::write_text::<u32>);
+    let encoders = Writing::<u32>::text().encoders();
     let sink = FileSink { folder: root.path().into(), extension: "txt", encoders, partition: None };
     let attempt = |lineage: &str, epoch| Attempt { lineage: lineage.into(), epoch };
     let prepare = |attempt: Attempt, subtask| {

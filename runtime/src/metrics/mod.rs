@@ -68,7 +68,7 @@ pub(crate) struct Metrics {
     pub state_expires: AtomicBool,
     node: usize,
     rows_in: Counter,
-    bad_rows: Counter,
+    pub bad_rows: Counter,
     watermark: HighMark,
     flow: Mutex<Flow>,
     passage: Mutex<Passage>,

@@ -6,9 +6,12 @@ use millrace_proto::RowSample;
 use parking_lot::Mutex;
 
 use super::{Metrics, shortened};
+use crate::BadRow;
 
 /// Of each kind, between two reports.
 const MAX_SAMPLES: usize = 2;
+/// Of each subtask's bad rows.
+const MAX_LOGGED: u64 = 5;
 const MAX_TEXT_BYTES: usize = 1000;
 
 /// The late ones and the bad ones.
@@ -53,14 +56,15 @@ impl LateRows {
 pub struct BadRows(pub(crate) Arc<Metrics>);
 
 impl BadRows {
-    /// Counts `rows` more. `show` gives the text of one and what is wrong with it, and is called
-    /// only if a sample is wanted.
-    pub fn add(&self, rows: u64, show: impl FnOnce() -> (String, String)) {
-        if rows > 0 {
-            self.0.bad_rows.add(rows);
-            if let Some(samples) = &self.0.samples {
-                samples.offer(true, || Some(show()).map(|(row, cause)| (row, Some(cause))));
-            }
+    /// Counts the rows. The first few are also logged, in case nobody reads them.
+    pub fn add(&self, rows: &[BadRow]) {
+        for row in rows.iter().take(MAX_LOGGED.saturating_sub(self.0.bad_rows.get()) as usize) {
+            tracing::warn!("a bad row goes to the error stream: {row}");
+        }
+        self.0.bad_rows.add(rows.len() as u64);
+        if let (Some(samples), Some(row)) = (&self.0.samples, rows.first()) {
+            let raw = || String::from_utf8_lossy(&row.raw).into_owned();
+            samples.offer(true, || Some((raw(), Some(row.to_string()))));
         }
     }
 }

@@ -105,6 +105,9 @@ impl SlotPlan {
             .run()
             .boxed_local());
         };
+        let restored = self.restored.states.iter().filter(|state| state.operator == node.name);
+        let own_share = restored.skip(self.subtask).step_by(self.parallelism);
+        self.metrics[index].bad_rows.add(own_share.map(|state| state.bad_rows).sum());
         let clock = SplitClock::default();
         let mut unclaimed = Some(clock.clone());
         let output = self.output(index, &mut unclaimed, around)?;

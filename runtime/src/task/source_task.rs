@@ -16,9 +16,11 @@ use super::readers::Readers;
 use super::splits::Splits;
 use super::stage::{Identity, guarded};
 use super::{Output, Report, Signal, mail_until};
-use crate::Result;
+use crate::batch::Batch;
 use crate::exchange::{Flow, Mail, Marker};
+use crate::operator::BadRows;
 use crate::time::{self, NO_WATERMARK, SplitClock, Timestamp};
+use crate::{BAD_ROWS_PORT, Error, Result};
 
 /// How many turns a source gives up to another that is further behind. It is not paused for good,
 /// since the two may have nothing to do with each other.
@@ -110,7 +112,9 @@ impl SourceTask {
     async fn read(&mut self, split: usize, watermark: Timestamp, now: Timestamp) -> Result<()> {
         let _busy = self.identity.metrics.busy();
         let started = Instant::now();
-        let Some(batch) = self.splits.read(split, self.pace.rows())? else {
+        let batch = self.splits.read(split, self.pace.rows())?;
+        self.divert_bad_rows().await?;
+        let Some(batch) = batch else {
             if let Some(parent) = self.splits.as_waiting_parent(split) {
                 let (source, splits) = (self.identity.name.clone(), vec![parent.clone()]);
                 self.identity.report(Report::SplitsEnded(SourceSplits { source, splits }));
@@ -126,6 +130,18 @@ impl SourceTask {
         self.identity.metrics.rows_read.add(rows as u64);
         self.identity.metrics.future_rows.add(self.clock.take_future_rows());
         Ok(())
+    }
+
+    async fn divert_bad_rows(&mut self) -> Result<()> {
+        let mut rows = std::mem::take(&mut self.splits.bad_rows);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        if !self.output.is_read(BAD_ROWS_PORT) {
+            return Err(Error::BadRow(Box::new(rows.swap_remove(0))));
+        }
+        BadRows(self.identity.metrics.clone()).add(&rows);
+        self.output.emit_to(BAD_ROWS_PORT, Batch::new(rows)).await
     }
 
     /// Tells the chain of any change in the watermark, in idleness, or of the end.

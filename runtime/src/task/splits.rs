@@ -8,10 +8,10 @@ use millrace_proto::SplitState;
 use tokio::sync::Notify;
 
 use super::wakeups::Wakeups;
-use crate::Result;
 use crate::batch::Batch;
 use crate::source::{Crowding, Discovery, Read, Source, SplitReader};
 use crate::time::{self, Timestamp};
+use crate::{BadRow, Result};
 
 /// Bounds file handles and read buffers when there are thousands of splits.
 const MAX_OPEN: usize = 64;
@@ -40,6 +40,8 @@ pub(super) struct Splits {
     wakeups: Arc<Wakeups>,
     /// The latest checkpoint and what it holds, until it completes.
     unconfirmed: (u64, Vec<SplitState>),
+    /// What the last read passed over.
+    pub bad_rows: Vec<BadRow>,
 }
 
 impl Splits {
@@ -59,6 +61,7 @@ impl Splits {
             open: VecDeque::new(),
             wakeups: Wakeups::new(task),
             unconfirmed: Default::default(),
+            bad_rows: Vec::new(),
         };
         for state in states {
             if let Some(position) = state.position.as_ref().filter(|_| !state.finished) {
@@ -133,7 +136,10 @@ impl Splits {
             self.rest(index, QUEUED);
             return Ok(None);
         }
-        match self.reader(index)?.read(max_rows)? {
+        let reader = self.reader(index)?;
+        let read = reader.read(max_rows)?;
+        self.bad_rows = reader.bad_rows();
+        match read {
             Read::Rows(batch) => {
                 self.all[index].is_idle = false;
                 return Ok(Some(batch));

@@ -33,8 +33,11 @@ pub(super) struct Identity {
 impl Identity {
     pub fn snapshot(&self, checkpoint: u64) -> Option<Snapshot> {
         self.metrics.barrier_aligned(checkpoint);
-        let state =
-            SubtaskState { late_rows: self.metrics.late_rows.get(), ..self.blank_state.clone()? };
+        let state = SubtaskState {
+            late_rows: self.metrics.late_rows.get(),
+            bad_rows: self.metrics.bad_rows.get(),
+            ..self.blank_state.clone()?
+        };
         Some(Snapshot { checkpoint, state, frozen: None, durable: None })
     }
 

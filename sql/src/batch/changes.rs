@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
 use arrow::datatypes::SchemaRef;
+use millrace_connectors::columnar::Columns;
 use millrace_runtime::batch::{Batch, Rows};
 use millrace_runtime::time::{NO_WATERMARK, Timestamp};
 use millrace_runtime::{Error, Result};
@@ -144,5 +145,20 @@ impl Rows for Changes {
 impl From<Changes> for Batch {
     fn from(changes: Changes) -> Self {
         Batch::new(changes)
+    }
+}
+
+impl From<Columns> for Changes {
+    fn from(Columns { rows, retractions }: Columns) -> Self {
+        match retractions {
+            Some(retractions) => Self::new(rows, retractions),
+            None => Self::inserts(rows),
+        }
+    }
+}
+
+impl From<Changes> for Columns {
+    fn from(changes: Changes) -> Self {
+        Self { rows: changes.rows, retractions: changes.retracted }
     }
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use millrace_connectors::columnar::{Cells, FormatError, Style};
-use millrace_connectors::format::Encoders;
+use millrace_connectors::format::encoders;
+use millrace_connectors::messages::{EncodeMessages, Messages};
 use millrace_connectors::print::PrintSink;
-use millrace_runtime::Error;
-use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::Sink;
 
 use super::TableError;
@@ -34,28 +33,30 @@ impl Print {
     }
 
     pub fn sink(&self) -> Arc<dyn Sink> {
-        let prefix = self.prefix.clone();
-        let encode = move |batch: Batch, out: &mut Vec<u8>| {
-            write_lines(&prefix, &batch.downcast()?, out)
-                .map_err(|error| Error::Value(error.to_string()))
-        };
-        let encoders: Encoders = Box::new(move || Ok(Box::new(encode.clone())));
+        let table = self.clone();
+        let encoders = encoders::<Changes, Changes>(move || Ok(Box::new(table.clone())));
         Arc::new(PrintSink { encoders, standard_error: self.standard_error })
+    }
+}
+
+impl EncodeMessages<Changes> for Print {
+    fn encode(&mut self, changes: &Changes, out: &mut Messages) -> millrace_runtime::Result<()> {
+        Ok(write_lines(&self.prefix, changes, out)?)
     }
 }
 
 pub(super) fn write_lines(
     prefix: &str,
     changes: &Changes,
-    out: &mut Vec<u8>,
+    out: &mut Messages,
 ) -> Result<(), FormatError> {
-    for row in 0..changes.len() {
-        out.extend(prefix.bytes());
-        out.extend(if changes.is_retraction(row) { b"-D" } else { b"+I" });
-        write_fields(changes.rows.columns(), row, out)?;
-        out.push(b'\n');
-    }
-    Ok(())
+    (0..changes.len()).try_for_each(|row| {
+        out.push_with(|out| {
+            out.extend(prefix.bytes());
+            out.extend(if changes.is_retraction(row) { b"-D" } else { b"+I" });
+            write_fields(changes.rows.columns(), row, out)
+        })
+    })
 }
 
 fn write_fields(columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) -> Result<(), FormatError> {

@@ -45,9 +45,10 @@ fn read(spec: TableSpec, projection: &[usize]) -> Vec<Changes> {
 
 /// The changes as `print` shows them, sorted.
 fn printed(batches: &[Changes]) -> Vec<String> {
-    let mut text = Vec::new();
+    let mut text = millrace_connectors::messages::Messages::lines();
     batches.iter().for_each(|changes| print::write_lines("", changes, &mut text).unwrap());
-    let mut lines: Vec<_> = String::from_utf8(text).unwrap().lines().map(str::to_owned).collect();
+    let mut lines: Vec<_> =
+        str::from_utf8(text.as_bytes()).unwrap().lines().map(str::to_owned).collect();
     lines.sort();
     lines
 }

@@ -12,7 +12,6 @@
 //! | `ARRAY`, `MAP`, `ROW` | `List`, `Map`, `Struct` |
 
 mod common;
-mod names;
 mod parse;
 mod resolve;
 
@@ -23,7 +22,7 @@ use chrono_tz::Tz;
 
 pub use common::common_type;
 pub(crate) use common::decimal_digits;
-pub use names::type_name;
+pub use millrace_connectors::columnar::{fraction_digits, map_parts, type_name};
 pub use parse::parse_type;
 pub(crate) use resolve::{FlinkTypes, declared_precision};
 pub use resolve::{arrow_type, declared_length};
@@ -49,16 +48,6 @@ pub fn timestamp(precision: u64, zone: Option<Tz>) -> DataType {
     DataType::Timestamp(unit, zone.map(|zone| zone.name().into()))
 }
 
-/// The digits after the second's decimal point that `unit` holds.
-pub fn fraction_digits(unit: TimeUnit) -> u32 {
-    match unit {
-        TimeUnit::Second => 0,
-        TimeUnit::Millisecond => 3,
-        TimeUnit::Microsecond => 6,
-        TimeUnit::Nanosecond => 9,
-    }
-}
-
 /// `ARRAY<element>`.
 pub fn array_of(element: DataType) -> DataType {
     DataType::new_list(element, true)
@@ -74,11 +63,4 @@ pub fn map_of(key: DataType, value: DataType) -> DataType {
 pub fn row_of(fields: impl IntoIterator<Item = (String, DataType)>) -> DataType {
     let fields = fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
     DataType::Struct(fields.collect::<Fields>())
-}
-
-/// The key and value types of a `MAP`.
-pub fn map_parts(data_type: &DataType) -> Option<(&DataType, &DataType)> {
-    let DataType::Map(entries, _) = data_type else { return None };
-    let DataType::Struct(entry) = entries.data_type() else { return None };
-    Some((entry.first()?.data_type(), entry.get(1)?.data_type()))
 }

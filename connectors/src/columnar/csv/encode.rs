@@ -1,12 +1,13 @@
 //! Writes rows as delimited lines.
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use memchr::{memchr2, memmem};
 
-use super::{CsvOptions, check_nesting};
-use crate::columnar::{Cells, Encoder, FormatError, Style, excerpt};
+use super::check_nesting;
+use crate::columnar::{Cells, Columns, CsvOptions, FormatError, Style};
+use crate::messages::{EncodeMessages, Messages};
+use crate::syntax::excerpt;
 
 /// Flink quotes any text with more characters than this, unseen.
 const LONGEST_BARE_TEXT: usize = 24;
@@ -19,6 +20,7 @@ pub struct CsvEncoder {
     needs_quotes: [bool; 256],
     /// Whether the delimiter can occur in a number.
     check_numbers: bool,
+    header: Vec<u8>,
 }
 
 /// The values of one column.
@@ -40,8 +42,19 @@ impl CsvEncoder {
             delimiter,
             needs_quotes: std::array::from_fn(|byte| byte as u8 <= highest || byte as u8 == escape),
             check_numbers: delimiter.is_ascii_alphanumeric() || b"+-.".contains(&delimiter),
+            header: Vec::new(),
         };
-        encoder.encode(&RecordBatch::new_empty(encoder.table.clone()), None, &mut Vec::new())?;
+        encoder
+            .write_rows(&RecordBatch::new_empty(encoder.table.clone()), &mut Messages::default())?;
+        if options.header == Some(true) {
+            let mut header = Vec::new();
+            for field in table.fields() {
+                encoder.write_text(field.name().as_bytes(), &mut header).map_err(FormatError)?;
+                header.push(delimiter);
+            }
+            header.pop();
+            encoder.header = [&header[..], b"\n"].concat();
+        }
         Ok(encoder)
     }
 
@@ -170,30 +183,34 @@ impl CsvEncoder {
         }
         Ok(())
     }
-}
 
-impl Encoder for CsvEncoder {
-    fn encode(
-        &mut self,
-        rows: &RecordBatch,
-        _: Option<&BooleanBuffer>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
+    fn write_rows(&self, rows: &RecordBatch, out: &mut Messages) -> Result<(), FormatError> {
         let writers = (self.table.fields().iter().zip(rows.columns()))
             .map(|(field, column)| self.writer(field.name(), column))
             .collect::<Result<Vec<_>, _>>()?;
         let mut scratch = Vec::new();
-        for row in 0..rows.num_rows() {
-            for (index, writer) in writers.iter().enumerate() {
-                if index > 0 {
-                    out.push(self.delimiter);
+        (0..rows.num_rows()).try_for_each(|row| {
+            out.push_with(|out| {
+                for (index, writer) in writers.iter().enumerate() {
+                    if index > 0 {
+                        out.push(self.delimiter);
+                    }
+                    self.write(writer, row, &mut scratch, out).map_err(|cause| {
+                        FormatError(format!("column `{}`: {cause}", self.table.field(index).name()))
+                    })?;
                 }
-                self.write(writer, row, &mut scratch, out).map_err(|cause| {
-                    FormatError(format!("column `{}`: {cause}", self.table.field(index).name()))
-                })?;
-            }
-            out.push(b'\n');
-        }
-        Ok(())
+                Ok(())
+            })
+        })
+    }
+}
+
+impl EncodeMessages<Columns> for CsvEncoder {
+    fn encode(&mut self, columns: &Columns, out: &mut Messages) -> millrace_runtime::Result<()> {
+        Ok(self.write_rows(&columns.rows, out)?)
+    }
+
+    fn header(&self) -> &[u8] {
+        &self.header
     }
 }

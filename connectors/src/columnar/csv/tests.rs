@@ -6,9 +6,10 @@ use arrow::datatypes::Schema;
 use chrono_tz::Tz;
 use rand::prelude::*;
 
-use super::CsvOptions;
 use crate::columnar::testing::*;
-use crate::columnar::{Block, Format};
+use crate::columnar::{CsvOptions, Format};
+use crate::format::Block;
+use crate::messages::Messages;
 
 fn csv() -> Format {
     Format::Csv(CsvOptions::default())
@@ -82,7 +83,8 @@ fn the_header_still_holds_after_resuming() {
     let mut decoder = csv().decoder(&users(), &[0], Tz::UTC).unwrap();
     decoder.resume(input).unwrap();
     let rest = Block { at_start: false, ..Block::whole(&input[17..]) };
-    assert_eq!(shown(decoder.decode(rest).map(|decoded| decoded.rows)), r#"{"user_id":2}"#);
+    decoder.read(rest).unwrap();
+    assert_eq!(shown(Ok(decoder.take().unwrap().rows)), r#"{"user_id":2}"#);
 }
 
 #[test]
@@ -104,7 +106,11 @@ fn what_could_not_be_read_back_is_not_written() {
     for (format, row) in [(csv(), r#"{"a":["x;y"]}"#), (bare, r#"{"s":"x,y"}"#)] {
         let rows = read(&json(), &every_type(), row).unwrap();
         assert!(
-            format.encoder(&every_type()).unwrap().encode(&rows, None, &mut Vec::new()).is_err()
+            format
+                .encoder(&every_type())
+                .unwrap()
+                .encode(&rows.into(), &mut Messages::lines())
+                .is_err()
         );
     }
 }

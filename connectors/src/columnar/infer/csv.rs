@@ -7,15 +7,15 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::Guess;
-use crate::columnar::csv::USUAL_DELIMITERS;
-use crate::columnar::csv::record::Record;
-use crate::columnar::{BadRow, Block, CsvOptions};
+use crate::format::{BadInput, Block};
+use crate::syntax::csv::options::{CsvOptions, USUAL_DELIMITERS};
+use crate::syntax::csv::record::Record;
 
 type Line = Vec<String>;
 
 /// The columns of the lines in `sample`, and the options that read them. The first full line is a
 /// header unless it holds a number or a time; then the columns are `column1`, `column2` and so on.
-pub fn infer_csv(sample: Block<'_>, zone: Tz) -> Result<(Schema, CsvOptions), BadRow> {
+pub fn infer_csv(sample: Block<'_>, zone: Tz) -> Result<(Schema, CsvOptions), BadInput> {
     let start = sample.text_start()?;
     let tables = USUAL_DELIMITERS.map(|delimiter| (delimiter, table(&sample, start, delimiter)));
     let fit =

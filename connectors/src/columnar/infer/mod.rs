@@ -7,9 +7,9 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 pub use self::csv::infer_csv;
-use super::json::scan::{self, Item};
-use super::parse::{self, TimestampParser};
-use super::{BadRow, Block};
+use crate::format::{BadInput, Block};
+use crate::syntax::json::scan::{self, Item};
+use crate::syntax::parse::{self, TimestampParser};
 
 /// Deeper values, and objects with more keys, stay JSON text.
 const MAX_DEPTH: usize = 16;
@@ -42,7 +42,7 @@ struct Members {
 }
 
 /// The columns of the objects in `sample`, in order of appearance. Malformed rows end the sample.
-pub fn infer_json(sample: Block<'_>, zone: Tz) -> Result<Schema, BadRow> {
+pub fn infer_json(sample: Block<'_>, zone: Tz) -> Result<Schema, BadInput> {
     let (bytes, mut table) = (sample.bytes, Members::default());
     let mut at = scan::next_row(bytes, sample.text_start()?);
     while let Ok(end) = scan::value(bytes, at) {
@@ -137,17 +137,17 @@ impl Guess {
     }
 
     fn of_string(text: &[u8]) -> Self {
-        let read = |unit, zone| TimestampParser::new(unit, true, zone).parse(text);
+        let read = |digits, zone| TimestampParser::new(digits, true, zone).parse(text);
         // Dots would also take in version numbers such as 2024.1.2.
         if !matches!(text.get(4), Some(b'-' | b'/')) {
             return Self::Text;
         }
-        match read(TimeUnit::Microsecond, Tz::UTC) {
+        match read(6, Tz::UTC) {
             Err(_) => Self::Text,
             Ok(_) if text.len() <= "2026-03-31".len() => Self::Date,
             Ok(micros) => Self::Timestamp {
-                nanos: read(TimeUnit::Nanosecond, Tz::UTC).is_ok_and(|nanos| nanos % 1000 != 0),
-                offset: read(TimeUnit::Microsecond, Tz::Etc__GMTPlus1) == Ok(micros),
+                nanos: read(9, Tz::UTC).is_ok_and(|nanos| nanos % 1000 != 0),
+                offset: read(6, Tz::Etc__GMTPlus1) == Ok(micros),
             },
         }
     }
@@ -190,11 +190,11 @@ impl Guess {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::columnar::types::sql_name;
+    use crate::columnar::type_name;
 
     fn columns(schema: &Schema) -> String {
         let columns =
-            schema.fields().iter().map(|f| format!("{} {}", f.name(), sql_name(f.data_type())));
+            schema.fields().iter().map(|f| format!("{} {}", f.name(), type_name(f.data_type())));
         columns.collect::<Vec<_>>().join(", ")
     }
 
@@ -205,7 +205,7 @@ mod tests {
             {"late":true}{"cut":"#;
         assert_eq!(
             columns(&infer_json(Block::whole(sample), Tz::UTC).unwrap()),
-            "z BIGINT, n DOUBLE, t TIMESTAMP_LTZ, m STRING, l ARRAY<ROW>, big DECIMAL(38, 0), late BOOLEAN"
+            "z BIGINT, n DOUBLE, t TIMESTAMP_LTZ(6), m STRING, l ARRAY<ROW<`a` BIGINT>>, big DECIMAL(38, 0), late BOOLEAN"
         );
     }
 
@@ -213,7 +213,7 @@ mod tests {
     fn csv_gives_its_delimiter_and_header() {
         let sample = b"Sales, by shop;;\n\nzip;n;at\n01234;1;2026-01-02 03:04\n99999;;2026-01-02\n";
         let (schema, options) = infer_csv(Block::whole(sample), Tz::UTC).unwrap();
-        assert_eq!(columns(&schema), "zip STRING, n BIGINT, at TIMESTAMP");
+        assert_eq!(columns(&schema), "zip STRING, n BIGINT, at TIMESTAMP(6)");
         assert_eq!((options.delimiter, options.header), (Some(b';'), Some(true)));
 
         let (schema, _) =

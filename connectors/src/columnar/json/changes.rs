@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, StructArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use chrono_tz::Tz;
+use millrace_runtime::Result;
 
 use super::{JsonDecoder, JsonEncoder, JsonOptions};
 use crate::columnar::column::{Rows, Values};
-use crate::columnar::{BadRow, Block, Decoded, Decoder, Encoder, FormatError, excerpt};
+use crate::columnar::{Columns, FormatError, unbuildable};
+use crate::format::{BadInput, Block, Decoder, Progress};
+use crate::messages::{EncodeMessages, Messages};
+use crate::syntax::excerpt;
 
 const BEFORE: usize = 0;
 const AFTER: usize = 1;
@@ -31,6 +34,8 @@ pub struct ChangeDecoder {
     envelopes: JsonDecoder,
     schema: SchemaRef,
     in_payload: bool,
+    /// For each row, its side and its envelope.
+    picks: Vec<(usize, usize)>,
 }
 
 impl ChangeDecoder {
@@ -53,47 +58,65 @@ impl ChangeDecoder {
         };
         let read_envelope = Schema::new(envelope(read.fields()));
         let envelopes = JsonDecoder::new(&envelope(declared), read_envelope, options, zone)?;
-        Ok(Self { envelopes, schema: Arc::new(read), in_payload })
+        Ok(Self { envelopes, schema: Arc::new(read), in_payload, picks: Vec::new() })
     }
 
-    fn unwrap(&self, envelopes: RecordBatch) -> Result<(RecordBatch, BooleanBuffer), ArrowError> {
+    fn open(&mut self, envelopes: RecordBatch) -> Result<Columns, ArrowError> {
         let envelopes = match self.in_payload {
             true => envelopes.column(0).as_struct().clone(),
             false => StructArray::from(envelopes),
         };
-        let mut picks = Vec::with_capacity(envelopes.len());
-        for (row, op) in envelopes.column(OP).as_string::<i32>().iter().enumerate() {
-            let sides = op.and_then(|op| sides(op.as_bytes())).unwrap_or_default();
-            picks.extend(sides.iter().map(|&side| (side, row)));
-        }
+        let picks = std::mem::take(&mut self.picks);
         let side = |side: usize, column| envelopes.column(side).as_struct().column(column).as_ref();
         let columns = (0..self.schema.fields().len())
             .map(|column| interleave(&[side(BEFORE, column), side(AFTER, column)], &picks))
             .collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(picks.len()));
         let rows = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
-        Ok((rows, picks.iter().map(|&(side, _)| side == BEFORE).collect()))
+        let retractions = picks.iter().map(|&(side, _)| side == BEFORE).collect();
+        Ok(Columns { rows, retractions: Some(retractions) })
     }
 }
 
-impl Decoder for ChangeDecoder {
-    fn decode(&mut self, block: Block<'_>) -> Result<Decoded, BadRow> {
-        let decoded = self.envelopes.decode_checked(block, check_last_change)?;
-        let (rows, retractions) =
-            self.unwrap(decoded.rows).map_err(|error| block.unbuildable(error))?;
-        Ok(Decoded { rows, retractions: Some(retractions), ..decoded })
+impl Decoder<Columns> for ChangeDecoder {
+    fn read(&mut self, block: Block<'_>) -> Result<Progress, BadInput> {
+        self.envelopes.read_checked(block, |envelopes| {
+            let sides = sides_of_last(envelopes)?;
+            self.picks.extend(sides.iter().map(|&side| (side, envelopes.len - 1)));
+            Ok(())
+        })
+    }
+
+    fn row_count(&self) -> usize {
+        self.picks.len()
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        self.picks.truncate(rows);
+        self.envelopes.truncate(self.picks.last().map_or(0, |&(_, envelope)| envelope + 1));
+    }
+
+    fn take(&mut self) -> Result<Columns> {
+        let envelopes = self.envelopes.take()?;
+        self.open(envelopes.rows).map_err(unbuildable)
+    }
+
+    fn absent_columns(&self) -> Vec<String> {
+        let prefix = if self.in_payload { "payload.after." } else { "after." };
+        let absent = self.envelopes.absent_columns();
+        absent.iter().filter_map(|name| Some(name.strip_prefix(prefix)?.to_owned())).collect()
     }
 }
 
-fn check_last_change(rows: &Rows) -> Result<(), String> {
+fn sides_of_last(rows: &Rows) -> Result<&'static [usize], String> {
     if let [payload] = &rows.columns[..]
         && let Values::Row(envelopes) = &payload.values
     {
-        return check_last_change(envelopes);
+        return sides_of_last(envelopes);
     }
     let op = rows.columns[OP].last_text();
     match sides(op).map(|sides| sides.iter().find(|&&side| rows.columns[side].last_is_null())) {
-        Some(None) => Ok(()),
+        Some(None) => Ok(sides(op).unwrap_or_default()),
         Some(Some(&BEFORE)) => Err("an update or delete lacks `before`; have the database log \
                                     whole rows (REPLICA IDENTITY FULL in PostgreSQL)"
             .into()),
@@ -114,18 +137,13 @@ impl ChangeEncoder {
     }
 }
 
-impl Encoder for ChangeEncoder {
-    fn encode(
-        &mut self,
-        rows: &RecordBatch,
-        retractions: Option<&BooleanBuffer>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
-        self.0.encode_between(rows, out, |row| {
-            match retractions.is_some_and(|bits| bits.value(row)) {
-                true => (r#"{"before":"#, ",\"after\":null,\"op\":\"d\"}\n"),
-                false => (r#"{"before":null,"after":"#, ",\"op\":\"c\"}\n"),
+impl EncodeMessages<Columns> for ChangeEncoder {
+    fn encode(&mut self, columns: &Columns, out: &mut Messages) -> Result<()> {
+        Ok(self.0.encode_between(&columns.rows, out, |row| {
+            match columns.retractions.as_ref().is_some_and(|bits| bits.value(row)) {
+                true => (r#"{"before":"#, r#","after":null,"op":"d"}"#),
+                false => (r#"{"before":null,"after":"#, r#","op":"c"}"#),
             }
-        })
+        })?)
     }
 }

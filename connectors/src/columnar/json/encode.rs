@@ -1,13 +1,15 @@
-//! Writes rows as JSON lines.
+//! Writes rows as JSON.
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
-use super::{JsonOptions, scan};
-use crate::columnar::{Cells, Encoder, FormatError, Style};
+use super::JsonOptions;
+use crate::columnar::{Cells, Columns, FormatError, Style};
+use crate::messages::{EncodeMessages, Messages};
+use crate::syntax::json::scan;
 
-/// Writes each row as an object on a line of its own.
+/// Writes each row as an object.
 pub struct JsonEncoder {
     table: SchemaRef,
     options: JsonOptions,
@@ -19,7 +21,7 @@ impl JsonEncoder {
         let encoder = Self { table: table.clone().into(), options: options.clone() };
         encoder.encode_between(
             &RecordBatch::new_empty(encoder.table.clone()),
-            &mut Vec::new(),
+            &mut Messages::default(),
             |_| ("", ""),
         )?;
         Ok(encoder)
@@ -29,7 +31,7 @@ impl JsonEncoder {
     pub(super) fn encode_between(
         &self,
         rows: &RecordBatch,
-        out: &mut Vec<u8>,
+        out: &mut Messages,
         frame: impl Fn(usize) -> (&'static str, &'static str),
     ) -> Result<(), FormatError> {
         let columns = rows.columns().iter().map(AsRef::as_ref);
@@ -37,22 +39,20 @@ impl JsonEncoder {
             Writer { nulls: None, shape: object(self.table.fields(), columns, &self.options)? };
         for row in 0..rows.num_rows() {
             let (before, after) = frame(row);
-            out.extend_from_slice(before.as_bytes());
-            object.write(row, out);
-            out.extend_from_slice(after.as_bytes());
+            out.push_with(|out| {
+                out.extend_from_slice(before.as_bytes());
+                object.write(row, out);
+                out.extend_from_slice(after.as_bytes());
+                Ok::<_, FormatError>(())
+            })?;
         }
         Ok(())
     }
 }
 
-impl Encoder for JsonEncoder {
-    fn encode(
-        &mut self,
-        rows: &RecordBatch,
-        _: Option<&BooleanBuffer>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
-        self.encode_between(rows, out, |_| ("", "\n"))
+impl EncodeMessages<Columns> for JsonEncoder {
+    fn encode(&mut self, columns: &Columns, out: &mut Messages) -> millrace_runtime::Result<()> {
+        Ok(self.encode_between(&columns.rows, out, |_| ("", ""))?)
     }
 }
 

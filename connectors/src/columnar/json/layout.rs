@@ -8,9 +8,9 @@ use arrow::datatypes::Fields;
 use foldhash::HashMap;
 use wide::u8x16;
 
-use super::fault::Scan;
-use super::scan::{self, Item};
 use crate::columnar::column::Rows;
+use crate::syntax::json::fault::Scan;
+use crate::syntax::json::scan::{self, Item};
 
 /// What to do with the value that follows a key.
 #[derive(Clone, Copy)]
@@ -32,6 +32,8 @@ pub struct Layout {
     /// The bytes of all steps, one after the other.
     text: Vec<u8>,
     folded: Vec<u8>,
+    /// For each column, whether any key has named it.
+    seen: Vec<bool>,
 }
 
 struct Step {
@@ -52,7 +54,13 @@ impl Layout {
             let spellings = names.entry(name.to_lowercase().into_bytes()).or_default();
             spellings.push((name.clone(), columns.get(name).copied()));
         }
-        Self { names, steps: Vec::new(), text: Vec::new(), folded: Vec::new() }
+        let seen = vec![false; read.len()];
+        Self { names, steps: Vec::new(), text: Vec::new(), folded: Vec::new(), seen }
+    }
+
+    /// Whether objects have come, and none of them had the column.
+    pub fn never_had(&self, column: usize) -> bool {
+        !self.steps.is_empty() && !self.seen[column]
     }
 
     /// Passes the key with this `index`, from the opening brace or the end of the previous value.
@@ -91,6 +99,9 @@ impl Layout {
                 (action.unwrap_or(Action::Skip), value)
             }
         };
+        if let Action::Read(column) | Action::Reserve(column) = action {
+            self.seen[column as usize] = true;
+        }
         // Later steps go too, since whether a key is a repeat depends on the keys before it.
         self.steps.truncate(index);
         let start = self.steps.last().map_or(0, |step| step.start + step.len);

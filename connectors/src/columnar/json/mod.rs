@@ -3,16 +3,16 @@
 mod changes;
 mod decode;
 mod encode;
-mod fault;
 mod layout;
 mod object;
-pub(super) mod scan;
 #[cfg(test)]
 mod tests;
 
 pub(super) use changes::{ChangeDecoder, ChangeEncoder};
 pub(super) use decode::JsonDecoder;
-pub use encode::JsonEncoder;
+pub(super) use encode::JsonEncoder;
+
+use super::Conventions;
 
 /// How JSON is read and written. The default is Flink's.
 #[derive(Clone, Debug, Default)]
@@ -27,4 +27,6 @@ pub struct JsonOptions {
     pub plain_decimals: bool,
     /// Fields that are NULL are not written.
     pub omit_null_fields: bool,
+    /// How doubtful spellings are read.
+    pub conventions: Conventions,
 }

@@ -4,12 +4,10 @@ use arrow::datatypes::{DataType, Fields};
 use foldhash::HashMap;
 
 use super::JsonOptions;
-use super::fault::{Fault, Scan};
 use super::layout::{Action, Layout};
-use super::scan::{self, Item};
 use crate::columnar::column::{Column, Offsets, Rows, Values};
-
-const HALF_A_CHARACTER: &str = "a \\u escape gives only half of a surrogate pair";
+use crate::syntax::json::fault::{Fault, Scan};
+use crate::syntax::json::scan::{self, HALF_A_CHARACTER, Item};
 
 /// Reads objects into a table or a `ROW` column.
 pub struct ObjectReader {
@@ -72,6 +70,20 @@ impl ObjectReader {
         }
         rows.len += 1;
         Ok(at)
+    }
+
+    /// The fields of `read`, nested ones too, that no object has had.
+    pub fn absent(&self, read: &Fields) -> Vec<String> {
+        let mut absent = Vec::new();
+        for (column, (field, nested)) in read.iter().zip(&self.nested).enumerate() {
+            if self.layout.never_had(column) {
+                absent.push(field.name().clone());
+            } else if let (Some(nested), Some(fields)) = (nested, row_in(field.data_type())) {
+                let inner = nested.absent(fields).into_iter();
+                absent.extend(inner.map(|inner| format!("{}.{inner}", field.name())));
+            }
+        }
+        absent
     }
 
     #[inline(never)]
@@ -165,7 +177,7 @@ fn read_value(
         (b'{', _) => Err(column.mismatch(text, "declare ROW, MAP or STRING for an object")),
         (b'[', _) => Err(column.mismatch(text, "declare ARRAY or STRING for an array")),
         (_, Values::Binary(..)) => Err(column.mismatch(text, "write bytes as a string in Base64")),
-        _ => column.push_text(text),
+        _ => column.push_literal(text),
     };
     pushed.map(|()| end).map_err(|cause| Fault::new(cause, at))
 }

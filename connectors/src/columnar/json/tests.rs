@@ -6,8 +6,9 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::JsonOptions;
+use crate::columnar::Format;
 use crate::columnar::testing::*;
-use crate::columnar::{Block, Format};
+use crate::messages::Messages;
 
 fn pair() -> Schema {
     table([("id", Int8), ("name", Utf8)])
@@ -120,20 +121,40 @@ fn ignoring_errors_keeps_the_rest_of_the_row_and_of_the_file() {
 }
 
 #[test]
+fn the_remains_of_a_malformed_row_give_no_rows() {
+    for (input, raw) in [
+        ("{\"id\":1}\r\n{\"id\":,}\r\n{\"id\":2}", "{\"id\":,}"),
+        (r#"{"id":1}{"id":,}{"id":2}"#, "{\"id\":,}"),
+        (
+            "{\n \"id\": 1\n}\n{\n \"a\": x,\n \"b\": [\n  {}\n ]\n}\n{\n \"id\": 2\n}\n",
+            "{\n \"a\": x,\n \"b\": [\n  {}\n ]\n}",
+        ),
+    ] {
+        for step in [1, 99] {
+            let mut decoder = json().decoder(&pair(), &[0], Tz::UTC).unwrap();
+            let (batches, bad) =
+                crate::testing::read(&mut *decoder, input.as_bytes(), step).unwrap();
+            assert_eq!(batches.iter().map(|batch| batch.rows.num_rows()).sum::<usize>(), 2);
+            assert_eq!(Vec::from_iter(bad.iter().map(|row| &row.raw[..])), [raw.as_bytes()]);
+        }
+    }
+}
+
+#[test]
 fn changes_become_insertions_and_retractions() {
     let format = Format::DebeziumJson { json: JsonOptions::default(), schema_included: false };
     let input = br#"{"op":"r","after":{"id":1}}
         {"before":{"id":1},"after":{"id":2},"op":"u","source":{}}
         null
         {"before":{"id":2},"after":null,"op":"d"}"#;
-    let decoded =
-        format.decoder(&pair(), &[0], Tz::UTC).unwrap().decode(Block::whole(input)).unwrap();
-    let (mut encoder, mut out) = (format.encoder(&decoded.rows.schema()).unwrap(), Vec::new());
-    encoder.encode(&decoded.rows, decoded.retractions.as_ref(), &mut out).unwrap();
+    let mut decoder = format.decoder(&pair(), &[0], Tz::UTC).unwrap();
+    decoder.read_message(input).unwrap();
+    let (changes, mut out) = (decoder.take().unwrap(), Messages::lines());
+    format.encoder(&changes.rows.schema()).unwrap().encode(&changes, &mut out).unwrap();
     let insert = |id| format!("{{\"before\":null,\"after\":{{\"id\":{id}}},\"op\":\"c\"}}\n");
     let delete = |id| format!("{{\"before\":{{\"id\":{id}}},\"after\":null,\"op\":\"d\"}}\n");
     assert_eq!(
-        String::from_utf8(out).unwrap(),
+        str::from_utf8(out.as_bytes()).unwrap(),
         [insert(1), delete(1), insert(2), delete(2)].concat()
     );
 

@@ -71,7 +71,7 @@ impl<'a> Cells<'a> {
             }
             DataType::Timestamp(unit, zone) => Values::Timestamp {
                 ticks: ticks(array, *unit),
-                digits: fraction_digits(*unit),
+                digits: fraction_digits(*unit) as usize,
                 instants: zone.is_some(),
             },
             other => return Err(unsupported(column, other)),

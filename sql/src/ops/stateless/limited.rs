@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use millrace_runtime::source::{Crowding, Listing, Read, Source, Split, SplitReader};
-use millrace_runtime::{Error, Result};
+use millrace_runtime::{BadRow, Error, Result};
 
 /// Gives at least `rows` rows of each split that has them. A position is the number of rows read,
 /// followed by the inner source's position.
@@ -73,6 +73,10 @@ impl SplitReader for Reader {
             self.read += batch.row_count() as u64;
         }
         Ok(read)
+    }
+
+    fn bad_rows(&mut self) -> Vec<BadRow> {
+        self.inner.bad_rows()
     }
 
     fn position(&self) -> Result<Vec<u8>> {

@@ -8,16 +8,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use millrace_connectors::columnar::{Encoder, Format};
+use millrace_connectors::columnar::Format;
 use millrace_connectors::files::{self, FileSink, FileSource};
-use millrace_connectors::format::Encode;
-use millrace_runtime::Error;
+use millrace_connectors::format::encoders;
 use millrace_runtime::sink::Sink;
 use millrace_runtime::source::Source;
 
 pub use self::infer::infer_table;
 use self::partitions::Partitions;
-use self::reader::{FileDecoder, Metadata};
+use self::reader::Metadata;
 use super::options::Options;
 use super::{TableError, TableSpec, format};
 use crate::batch::Changes;
@@ -74,7 +73,7 @@ impl Filesystem {
             .filter(|field| !spec.partitioned_by.contains(field.name()));
         Ok(Self {
             location,
-            format: format::from_options(options)?,
+            format: format::from_options(options, "")?,
             rows_per_second: options.count("rows-per-second", 1)?,
             partitions,
             stored: Schema::new(stored.cloned().collect::<Vec<_>>()),
@@ -94,35 +93,21 @@ impl Filesystem {
         Ok(Arc::new(FileSource {
             location: self.location.clone(),
             rows_per_second: self.rows_per_second,
-            decoders: Box::new(move |path| {
-                Ok(Box::new(FileDecoder::new(&table, &projection, path)?))
-            }),
+            decoders: Box::new(move |path| reader::decoder(&table, &projection, path)),
         }))
     }
 
     pub fn sink(self: &Arc<Self>) -> Result<Arc<dyn Sink>, TableError> {
         self.format.encoder(&self.stored)?;
         let (table, partitions) = (self.clone(), self.partitions.clone());
-        let encoders = move || {
-            let encoder = table.format.encoder(&table.stored);
-            encoder.map(encode_changes).map_err(|error| Error::Invalid(error.to_string()))
-        };
         Ok(Arc::new(FileSink {
             folder: self.location.clone(),
             extension: if matches!(self.format, Format::Csv(_)) { "csv" } else { "json" },
-            encoders: Box::new(encoders),
+            encoders: encoders::<Changes, _>(move || Ok(table.format.encoder(&table.stored)?)),
             partition: match self.spec.partitioned_by.is_empty() {
                 true => None,
                 false => Some(Arc::new(move |batch| partitions.divide(&batch.downcast()?))),
             },
         }))
     }
-}
-
-fn encode_changes(mut encoder: Box<dyn Encoder>) -> Encode {
-    Box::new(move |batch, out| {
-        let changes: Changes = batch.downcast()?;
-        (encoder.encode(&changes.rows, changes.retracted.as_ref(), out))
-            .map_err(|error| Error::Value(error.to_string()))
-    })
 }

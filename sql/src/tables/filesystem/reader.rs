@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use chrono::{DateTime, SecondsFormat, Utc};
-use millrace_connectors::columnar::{Decoder, parse_value};
-use millrace_connectors::format::{BadRow, Block, Consumed, Decode};
+use millrace_connectors::columnar::{Columns, parse_value};
+use millrace_connectors::format::{Decoder, converting};
+use millrace_runtime::batch::Batch;
 use millrace_runtime::{Error, IoContext, Result, did_you_mean};
 
 use super::Filesystem;
@@ -72,73 +73,50 @@ enum Origin {
     Constant(ArrayRef),
 }
 
-pub(super) struct FileDecoder {
-    decoder: Box<dyn Decoder>,
-    schema: SchemaRef,
-    origins: Vec<Origin>,
-}
-
-impl FileDecoder {
-    pub fn new(table: &Filesystem, projection: &[usize], path: &Path) -> Result<Self> {
-        let (physical, zone) = (table.spec.physical.fields(), table.spec.zone);
-        let (mut fields, mut origins, mut decoded) = (Vec::new(), Vec::new(), Vec::new());
-        for &column in projection {
-            let metadata = column.checked_sub(physical.len());
-            let field: &FieldRef =
-                metadata.map_or_else(|| &physical[column], |at| &table.spec.metadata[at].field);
-            let constant = match (metadata, table.stored.fields().find(field.name())) {
-                (Some(at), _) => parse_value(field, Some(&table.metadata[at].text(path)?), zone),
-                (None, None) => table.partitions.value(field, path, zone),
-                (None, Some((stored, _))) => {
-                    if !decoded.contains(&stored) {
-                        decoded.push(stored);
-                    }
-                    origins
-                        .extend(decoded.iter().position(|&at| at == stored).map(Origin::Decoded));
-                    fields.push(field.clone());
-                    continue;
+pub(super) fn decoder(
+    table: &Filesystem,
+    projection: &[usize],
+    path: &Path,
+) -> Result<Box<dyn Decoder<Batch>>> {
+    let (physical, zone) = (table.spec.physical.fields(), table.spec.zone);
+    let (mut fields, mut origins, mut decoded) = (Vec::new(), Vec::new(), Vec::new());
+    for &column in projection {
+        let metadata = column.checked_sub(physical.len());
+        let field: &FieldRef =
+            metadata.map_or_else(|| &physical[column], |at| &table.spec.metadata[at].field);
+        let constant = match (metadata, table.stored.fields().find(field.name())) {
+            (Some(at), _) => parse_value(field, Some(&table.metadata[at].text(path)?), zone),
+            (None, None) => table.partitions.value(field, path, zone),
+            (None, Some((stored, _))) => {
+                if !decoded.contains(&stored) {
+                    decoded.push(stored);
                 }
-            };
-            let refuse = |cause| {
-                Error::Invalid(format!("{}, column `{}`: {cause}", path.display(), field.name()))
-            };
-            origins.push(Origin::Constant(constant.map_err(refuse)?));
-            fields.push(field.clone());
-        }
-        let decoder = table.format.decoder(&table.stored, &decoded, zone);
-        let decoder = decoder.map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Self { decoder, schema: Arc::new(Schema::new(fields)), origins })
-    }
-
-    fn complete(&self, decoded: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.origins.iter().map(|origin| match origin {
-            Origin::Decoded(column) => Ok(decoded.column(*column).clone()),
-            Origin::Constant(value) => {
-                take(value, &UInt32Array::from_value(0, decoded.num_rows()), None)
+                origins.extend(decoded.iter().position(|&at| at == stored).map(Origin::Decoded));
+                fields.push(field.clone());
+                continue;
             }
-        });
-        record_batch(
-            self.schema.clone(),
-            columns.collect::<Result<_, _>>().or_engine()?,
-            decoded.num_rows(),
-        )
+        };
+        let refuse = |cause| {
+            Error::Invalid(format!("{}, column `{}`: {cause}", path.display(), field.name()))
+        };
+        origins.push(Origin::Constant(constant.map_err(refuse)?));
+        fields.push(field.clone());
     }
+    let decoder = table.format.decoder(&table.stored, &decoded, zone)?;
+    let schema = Arc::new(Schema::new(fields));
+    Ok(converting(decoder, move |columns: Columns| {
+        let rows = complete(&schema, &origins, &columns.rows)?;
+        Ok(Changes::from(Columns { rows, ..columns }).into())
+    }))
 }
 
-impl Decode for FileDecoder {
-    fn decode(&mut self, block: Block<'_>) -> Result<Consumed, BadRow> {
-        let decoded = self.decoder.decode(block)?;
-        let unbuildable =
-            |error: Error| BadRow { line: block.line, field: None, cause: error.to_string() };
-        let rows = self.complete(&decoded.rows).map_err(unbuildable)?;
-        let changes = match decoded.retractions {
-            Some(retractions) => Changes::new(rows, retractions),
-            None => Changes::inserts(rows),
-        };
-        Ok(Consumed { rows: changes.into(), bytes: decoded.bytes, lines: decoded.lines })
-    }
-
-    fn resume(&mut self, head: &[u8]) -> Result<(), BadRow> {
-        self.decoder.resume(head)
-    }
+fn complete(schema: &SchemaRef, origins: &[Origin], decoded: &RecordBatch) -> Result<RecordBatch> {
+    let columns = origins.iter().map(|origin| match origin {
+        Origin::Decoded(column) => Ok(decoded.column(*column).clone()),
+        Origin::Constant(value) => {
+            take(value, &UInt32Array::from_value(0, decoded.num_rows()), None)
+        }
+    });
+    let columns = columns.collect::<Result<_, _>>().or_engine()?;
+    record_batch(schema.clone(), columns, decoded.num_rows())
 }

@@ -69,7 +69,7 @@ pub fn string(bytes: &[u8], start: usize) -> Scan<usize> {
     }
     match simdutf8::basic::from_utf8(&bytes[start..at]) {
         Ok(_) => Ok(at + 1),
-        Err(_) => Err(Fault::malformed(crate::columnar::NOT_UTF8.into(), start)),
+        Err(_) => Err(Fault::malformed(crate::syntax::NOT_UTF8.into(), start)),
     }
 }
 
@@ -85,6 +85,8 @@ fn escape(bytes: &[u8], at: usize) -> Scan<usize> {
         _ => Err(Fault::expected("an escape such as \\\\ or \\n", bytes, at)),
     }
 }
+
+pub const HALF_A_CHARACTER: &str = "a \\u escape gives only half of a surrogate pair";
 
 /// The text of a string that [`string`] has accepted, quotes included. `None` if it escapes half of
 /// a surrogate pair.

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use super::Parsed;
 
-const NOT_A_NUMBER: &str =
-    "write a number with `.` before its fraction, and no unit or thousands separator";
+const NOT_A_NUMBER: &str = "write a number with `.` before its fraction, and no unit or thousands \
+     separator; if `,` starts the fraction, set 'decimal-separator' = ','";
 const OUT_OF_RANGE: &str = "it is out of range; declare a wider type";
 
 /// `true`, `t`, `yes`, `y` or `1`, or their opposites, in any letter case.
@@ -46,6 +46,25 @@ pub fn float<F: FromStr + Into<f64>>(text: &[u8]) -> Parsed<f64> {
     let value: f64 = parsed.ok_or(NOT_A_NUMBER)?.into();
     let overflowed = value.is_infinite() && text.iter().any(u8::is_ascii_digit);
     if overflowed { Err(OUT_OF_RANGE) } else { Ok(value) }
+}
+
+/// `1234.5` for `1.234,5`. Dots may only set off thousands.
+pub fn with_decimal_point(text: &[u8]) -> Parsed<Vec<u8>> {
+    let (whole, fraction) = text.split_at(memchr::memchr(b',', text).unwrap_or(text.len()));
+    let mut groups = whole.split(|&byte| byte == b'.');
+    let mut number = groups.next().unwrap_or_default().to_vec();
+    let may_be_grouped = matches!(sign(&number).1, [b'1'..=b'9', rest @ ..] if rest.len() < 3);
+    for group in groups {
+        if group.len() != 3 || !may_be_grouped {
+            return Err("'decimal-separator' is `,`, so `.` can only set off thousands");
+        }
+        number.extend_from_slice(group);
+    }
+    if let [_, digits @ ..] = fraction {
+        number.push(b'.');
+        number.extend_from_slice(digits);
+    }
+    Ok(number)
 }
 
 /// The number times ten to the `scale`, rounded, and whether rounding left it as it was.
@@ -137,6 +156,14 @@ mod tests {
         assert_eq!(integer(b"128", 127), Err(OUT_OF_RANGE));
         assert_eq!(integer(b"1.20e1", 127), Ok(12));
         assert!(integer(b"1.7", 127).is_err());
+    }
+
+    #[test]
+    fn beside_a_decimal_comma_a_dot_only_sets_off_thousands() {
+        assert_eq!(with_decimal_point(b"-1.234.567,5").unwrap(), b"-1234567.5");
+        for text in ["1.5", "0.123", "1234.567"] {
+            assert!(with_decimal_point(text.as_bytes()).is_err(), "{text}");
+        }
     }
 
     #[test]

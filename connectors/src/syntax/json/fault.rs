@@ -1,6 +1,6 @@
 //! Why a JSON row could not be read.
 
-use crate::columnar::excerpt;
+use crate::syntax::excerpt;
 
 /// The fault is boxed so that a position and a fault both return in registers.
 pub type Scan<T> = Result<T, Box<Fault>>;
@@ -30,7 +30,7 @@ impl Fault {
         let rest = bytes.get(at..).unwrap_or_default();
         let found = match rest.iter().take(200).take_while(|b| !matches!(b, b'\n' | b'\r')).count()
         {
-            0 if rest.is_empty() => "the end of the file".into(),
+            0 if rest.is_empty() => "the end of the input".into(),
             0 => "the end of the line".into(),
             length => excerpt(&rest[..length]),
         };

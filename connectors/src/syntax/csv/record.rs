@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr2, memchr3};
 
 use super::CsvOptions;
-use crate::columnar::block::count;
+use crate::syntax::count;
 
 /// The fields of the record that was split last.
 pub struct Record {

@@ -1,0 +1,136 @@
+//! Finds the header and the rows in a block of delimited text.
+
+pub mod header;
+pub mod options;
+pub mod record;
+
+use self::header::Header;
+use self::options::{CsvOptions, USUAL_DELIMITERS};
+use self::record::{Record, Stop, lines, next_line};
+use super::utf8;
+use crate::format::{BadInput, Block, Flaw, Progress, Skipped};
+
+/// Says whether the start of a file holds a header.
+pub type FindHeader = Box<dyn Fn(&Block, &CsvOptions) -> Result<Option<Header>, BadInput> + Send>;
+
+/// Goes through the rows of one file.
+pub struct Table {
+    pub options: CsvOptions,
+    pub header: Option<Header>,
+    pub record: Record,
+    /// How many fields a row has, where no header says. 0 if any number will do.
+    columns: usize,
+    find_header: FindHeader,
+}
+
+impl Table {
+    pub fn new(options: &CsvOptions, columns: usize, find_header: FindHeader) -> Self {
+        let record = Record::new(options);
+        Self { options: options.clone(), header: None, record, columns, find_header }
+    }
+
+    /// Looks for the header in a file's first [`Block::HEAD`] bytes, or in all of it.
+    pub fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        let bytes = &head[..head.len().min(Block::HEAD)];
+        let head = Block { at_end: bytes.len() < Block::HEAD, ..Block::whole(bytes) };
+        self.header = (self.find_header)(&head, &self.options)?;
+        if let Some(header) = &self.header {
+            self.record.delimiter = header.delimiter;
+            self.record.trim |= header.spaced;
+        }
+        Ok(())
+    }
+
+    /// Where the rows start in a file's first block; `None` if it is too short to tell.
+    fn first_row(&mut self, block: &Block) -> Result<Option<usize>, BadInput> {
+        let head = match memchr::memrchr(b'\n', block.bytes) {
+            _ if block.at_end || block.bytes.len() >= Block::HEAD => block.bytes,
+            Some(last) if block.is_live => &block.bytes[..=last],
+            _ => return Ok(None),
+        };
+        self.resume(head)?;
+        Ok(Some(self.header.as_ref().map_or(block.text_start()?, |header| header.end)))
+    }
+
+    /// Calls `read` whenever [`Self::record`] holds a row of the right width, which is UTF-8.
+    #[inline]
+    pub fn read_rows(
+        &mut self,
+        block: &Block,
+        mut read: impl FnMut(&Self) -> Result<(), Flaw>,
+    ) -> Result<Progress, BadInput> {
+        let start = if block.at_start { self.first_row(block)? } else { Some(0) };
+        let Some(mut at) = start else { return Ok(Progress::default()) };
+        let (bytes, mut rows, mut bad) = (block.bytes, 0, None);
+        while at < bytes.len() && rows < block.max_rows && bad.is_none() {
+            let (end, outcome) = match self.record.split(bytes, at, block.at_end) {
+                Ok(end) if self.holds_no_row(bytes, &bytes[at..end]) => (end, Ok(())),
+                Ok(end) => {
+                    rows += 1;
+                    let line = &bytes[at..end];
+                    let checked = utf8(line).and_then(|_| Ok(self.check_width(bytes, line)?));
+                    (end, checked.and_then(|()| read(self)))
+                }
+                Err(Stop::Unfinished) => break,
+                Err(Stop::Malformed(cause)) => match next_line(bytes, at, block.at_end) {
+                    Some(end) => (end, Err(cause.to_owned().into())),
+                    None => break,
+                },
+            };
+            if let Err(flaw) = outcome
+                && !self.options.ignore_parse_errors
+            {
+                let ending =
+                    bytes[at..end].iter().rev().take_while(|b| b"\r\n".contains(b)).count();
+                let line = block.line + lines(&bytes[..at]);
+                bad = Some(Skipped { line, raw: at..end - ending, flaw });
+            }
+            at = end;
+        }
+        Ok(Progress { bytes: at, lines: lines(&bytes[..at]), bad })
+    }
+
+    /// Files with a header come from spreadsheets, which save empty rows, or from joining files.
+    /// Without one, a line of empty fields is how a row of NULLs is written.
+    fn holds_no_row(&self, bytes: &[u8], line: &[u8]) -> bool {
+        match &self.header {
+            Some(header) => {
+                self.record.fields(bytes).all(|field| field.trim_ascii().is_empty())
+                    || line.trim_ascii_end() == header.text
+            }
+            None if self.record.len() == 1 => self.columns != 1 && line.trim_ascii().is_empty(),
+            None => self.record.len() == 0,
+        }
+    }
+
+    fn check_width(&self, bytes: &[u8], line: &[u8]) -> Result<(), String> {
+        let (options, found) = (&self.options, self.record.len());
+        let (wanted, source) = match &self.header {
+            Some(header) => (header.names.len(), "header"),
+            None if self.columns == 0 => return Ok(()),
+            None => (self.columns, "table"),
+        };
+        let rest_is_empty = || self.record.fields(bytes).skip(wanted).all(<[u8]>::is_empty);
+        let remedy = if found < wanted
+            && !options.allow_missing_fields
+            && !options.ignore_parse_errors
+        {
+            "set 'csv.fail-on-missing-columns' = 'false' to read the rest as NULL"
+        } else if found > wanted
+            && !options.ignore_extra_fields
+            && !(options.allow_trailing_delimiter && rest_is_empty())
+        {
+            "quote the fields that hold the delimiter, or set 'csv.ignore-trailing-unmappable' = 'true'"
+        } else {
+            return Ok(());
+        };
+        let splits_right =
+            |&&delimiter: &&u8| line.split(|&byte| byte == delimiter).count() == wanted;
+        let remedy = match USUAL_DELIMITERS.iter().find(splits_right).filter(|_| wanted > 1) {
+            Some(other) => format!("set 'csv.field-delimiter' = '{}'", other.escape_ascii()),
+            None => remedy.into(),
+        };
+        let fields = if found == 1 { "field" } else { "fields" };
+        Err(format!("the line has {found} {fields} and the {source} {wanted}; {remedy}"))
+    }
+}
