@@ -27,6 +27,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/race_sql.py --millrace target/release/millrace
 	benchmarks/growth.py
 	benchmarks/startup.py
+	benchmarks/databases.py
 
 setup:
 	@scripts/setup.sh

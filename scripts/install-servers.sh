@@ -47,4 +47,3 @@ install postgresql debian postgresql_from_debian
 install minio 2025.01.20.14.49.07 from_conda_forge minio-server
 install moto 5.2.5 from_pypi 'moto[server]'
 install opensearch 3.5.0 from_conda_forge opensearch
-mkdir -p "$servers/opensearch/libexec/opensearch/plugins" # the package lacks this empty folder

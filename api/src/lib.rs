@@ -61,6 +61,10 @@ pub use bounded::{Groups, Rows};
 pub use connect::Either;
 pub use error::{Error, Result, transient};
 pub use interval_join::IntervalJoin;
+#[cfg(feature = "opensearch")]
+pub use io::opensearch::OpenSearch;
+#[cfg(feature = "postgres")]
+pub use io::postgres::Postgres;
 pub use io::{
     Cancellation, Cancelled, Collection, Emitter, FileLocation, Files, Generator, IntoSink,
     IntoSource, Json, Next, Print, Run, SinkContext, SinkFn, SinkWriter, Source, SourceFn,
@@ -109,6 +113,14 @@ struct Tables;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-bounded.md")]
 struct BoundedGuide;
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../../docs/connectors/postgresql.md")]
+struct PostgresGuide;
+
+#[cfg(all(doctest, feature = "opensearch"))]
+#[doc = include_str!("../../docs/connectors/opensearch.md")]
+struct OpenSearchGuide;
 
 /// Rows are often allocated on one thread and freed on another, which the system's allocator does
 /// slowly.

@@ -8,10 +8,16 @@
 mod census;
 #[cfg(feature = "columnar")]
 pub mod columnar;
+#[cfg(any(feature = "opensearch", feature = "postgres"))]
+pub mod documents;
 pub mod files;
 pub mod format;
 pub mod generator;
 pub mod messages;
+#[cfg(feature = "opensearch")]
+pub mod opensearch;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod print;
 pub mod remote;
 pub mod secret;

@@ -2,9 +2,15 @@
 
 mod cancellation;
 mod collection;
+#[cfg(any(feature = "opensearch", feature = "postgres"))]
+mod documents;
 mod feed;
 mod files;
 mod generator;
+#[cfg(feature = "opensearch")]
+pub(crate) mod opensearch;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 mod sink;
 mod source;
 mod source_fn;

@@ -1,6 +1,8 @@
 //! What connectors to servers share: threads for their I/O, patience in an outage, and a queue
 //! that lets a sink write while its slot goes on.
 
+#[cfg(any(feature = "avro", feature = "opensearch"))]
+pub mod http;
 mod outage;
 mod queue;
 
@@ -9,7 +11,7 @@ use std::sync::LazyLock;
 use millrace_runtime::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
-pub use self::outage::Outage;
+pub use self::outage::{Outage, persist};
 pub use self::queue::{Deliver, queued};
 
 /// Where connectors run their futures. It starts with the first call.
@@ -30,4 +32,17 @@ pub fn block_on<T: Send>(work: impl Future<Output = Result<T>> + Send) -> Result
 
 fn no_thread(cause: &std::io::Error) -> Error {
     Error::Unavailable(format!("cannot start a thread for a connector: {cause}"))
+}
+
+/// A URL without its user, password and query, to show in messages.
+pub fn without_credentials(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let rest = rest.split_once('?').map_or(rest, |(before, _)| before);
+    format!("{scheme}://{}", rest.rsplit_once('@').map_or(rest, |(_, after)| after))
+}
+
+/// An error with its causes, which clients often leave out of their own messages.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -32,3 +32,16 @@ impl Outage {
         Ok(())
     }
 }
+
+/// Repeats `attempt` for as long as an [`Outage`] allows.
+pub async fn persist<T, F: Future<Output = Result<T>>>(
+    mut attempt: impl FnMut() -> F,
+) -> Result<T> {
+    let mut outage = Outage::default();
+    loop {
+        match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(error) => outage.wait(error).await?,
+        }
+    }
+}

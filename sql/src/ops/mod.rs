@@ -5,6 +5,7 @@ pub mod complete;
 pub mod group;
 pub mod join;
 pub mod lateness;
+pub(crate) mod lookup;
 #[cfg(test)]
 mod model;
 pub mod over;

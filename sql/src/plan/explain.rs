@@ -83,6 +83,7 @@ pub(super) fn kind(op: &Op) -> &'static str {
             JoinTiming::Temporal { .. } => "TemporalJoin",
             JoinTiming::Lookup { awaits_right: true } => "StaticJoin",
             JoinTiming::Lookup { .. } => "LookupJoin",
+            JoinTiming::Database => "DatabaseLookup",
         },
         Op::Materialize { .. } => "Materialize",
         Op::Complete => "Complete",

@@ -55,7 +55,7 @@ fn raw(format: &str, options: &mut Options) -> Result<RawOptions, TableError> {
     Ok(RawOptions { little_endian: order == Some("little-endian") })
 }
 
-fn json(format: &str, options: &mut Options) -> Result<JsonOptions, TableError> {
+pub(super) fn json(format: &str, options: &mut Options) -> Result<JsonOptions, TableError> {
     let key = |name| format!("{format}.{name}");
     // No map has a NULL key, and there is one parser.
     options.without_effect(&[

@@ -2,9 +2,12 @@
 
 mod blackhole;
 mod datagen;
+mod documents;
 mod filesystem;
 mod format;
 mod input;
+mod jdbc;
+mod opensearch;
 mod options;
 mod print;
 #[cfg(test)]
@@ -24,9 +27,26 @@ use self::datagen::Datagen;
 use self::filesystem::Filesystem;
 pub use self::filesystem::infer_table;
 pub use self::input::Input;
+use self::jdbc::Jdbc;
+use self::opensearch::OpenSearch;
 use self::options::Options;
 use self::print::Print;
 pub use self::print::{interval_as_text, write_value};
+use crate::ops::lookup::Finders;
+
+/// The values of the option `connector`.
+const CONNECTORS: &[&str] = &[
+    "filesystem",
+    "jdbc",
+    "opensearch",
+    "opensearch-2",
+    "elasticsearch",
+    "elasticsearch-7",
+    "elasticsearch-8",
+    "datagen",
+    "print",
+    "blackhole",
+];
 
 /// What a connector needs to know of a table.
 #[derive(Clone, Debug)]
@@ -106,6 +126,8 @@ pub struct Connector {
 #[derive(Clone, Debug)]
 enum Kind {
     Filesystem(Arc<Filesystem>),
+    Jdbc(Arc<Jdbc>),
+    OpenSearch(Arc<OpenSearch>),
     Datagen(Datagen),
     Print(Print),
     Blackhole,
@@ -116,10 +138,14 @@ impl Connector {
     /// Checks every option of the table.
     pub fn new(spec: TableSpec) -> Result<Self, TableError> {
         let mut options = Options::new(&spec.options);
-        let connector = options
-            .required_choice("connector", &["filesystem", "datagen", "print", "blackhole"])?;
+        let connector = options.required_choice("connector", CONNECTORS)?;
         let kind = match connector {
             "filesystem" => Kind::Filesystem(Arc::new(Filesystem::new(&spec, &mut options)?)),
+            "jdbc" => Kind::Jdbc(Arc::new(Jdbc::new(&spec, &mut options)?)),
+            "opensearch" | "opensearch-2" | "elasticsearch" | "elasticsearch-7"
+            | "elasticsearch-8" => {
+                Kind::OpenSearch(Arc::new(OpenSearch::new(&spec, &mut options)?))
+            }
             "datagen" => Kind::Datagen(Datagen::new(&spec, &mut options)?),
             "print" => Kind::Print(Print::new(&mut options)?),
             _ => Kind::Blackhole,
@@ -189,13 +215,29 @@ impl Connector {
 
     /// How the sink takes changes, if it writes them by the table's primary key.
     pub fn upserts(&self) -> Option<Upserts> {
-        None
+        match &self.kind {
+            Kind::Jdbc(jdbc) => jdbc.shape.upserts(),
+            Kind::OpenSearch(index) => index.upserts(),
+            _ => None,
+        }
+    }
+
+    /// Whether a join `AS OF` processing time asks for rows by key instead of reading them all.
+    pub(crate) fn answers_lookups(&self) -> bool {
+        matches!(self.kind, Kind::Jdbc(_))
+    }
+
+    /// What finds rows by the columns of `key`, and gives those of `projection`.
+    pub(crate) fn finders(&self, key: &[usize], projection: &[usize]) -> Option<Finders> {
+        if let Kind::Jdbc(jdbc) = &self.kind { Some(jdbc.finders(key, projection)) } else { None }
     }
 
     /// A source of changes with these columns, numbered through the physical and then the metadata ones.
     pub fn source(&self, projection: &[usize]) -> Result<Arc<dyn Source>, TableError> {
         match &self.kind {
             Kind::Filesystem(files) => files.source(projection),
+            Kind::Jdbc(jdbc) => jdbc.source(projection),
+            Kind::OpenSearch(index) => index.source(projection),
             Kind::Datagen(datagen) => Ok(datagen.source(projection)),
             Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
             Kind::Input(_) => Err(self.cannot_be("read here", "a part of its own job")),
@@ -206,6 +248,8 @@ impl Connector {
     pub fn sink(&self) -> Result<Arc<dyn Sink>, TableError> {
         match &self.kind {
             Kind::Filesystem(files) => files.sink(),
+            Kind::Jdbc(jdbc) => jdbc.sink(),
+            Kind::OpenSearch(index) => index.sink(),
             Kind::Print(print) => Ok(print.sink()),
             Kind::Blackhole => Ok(Arc::new(Blackhole)),
             Kind::Datagen(_) | Kind::Input(_) => Err(self.cannot_be("written", "a source")),

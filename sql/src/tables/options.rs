@@ -23,8 +23,12 @@ impl<'a> Options<'a> {
         self.given.get(key).map(String::as_str)
     }
 
+    /// An option that must be given; `expected` says what it holds.
+    pub fn required(&mut self, key: &str, expected: &str) -> Result<&'a str, TableError> {
+        self.text(key).ok_or_else(|| self.missing(key, expected))
+    }
+
     /// A credential, which may refer to the environment or to a file.
-    #[allow(dead_code)]
     pub fn secret(&mut self, key: &str) -> Option<Secret> {
         self.text(key).map(Secret::from)
     }

@@ -2,6 +2,8 @@
 //! server. Each system has a module here, with a [`Connection`] and a test that calls [`survives`].
 
 mod local;
+mod opensearch;
+mod postgresql;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -28,7 +30,6 @@ pub struct Row {
 
 /// What a sink's documentation promises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Kind {
     /// Each row once.
     Exact,

@@ -68,7 +68,6 @@ impl Sandbox {
     }
 
     /// Gives these variables to every process that starts from now on.
-    #[allow(dead_code)]
     pub fn set_env(&self, variables: impl IntoIterator<Item = (impl ToString, impl ToString)>) {
         let variables = variables.into_iter().map(|(name, it)| (name.to_string(), it.to_string()));
         self.environment.lock().unwrap().extend(variables);

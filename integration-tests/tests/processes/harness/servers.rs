@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
 
-use super::{Process, Proxy, Sandbox, eventually};
+use super::{Process, Proxy, Sandbox, eventually, fixture};
 
 /// The bucket that [`Server::s3`] starts with.
 pub const S3_BUCKET: &str = "bucket";
@@ -80,20 +80,10 @@ impl Server {
     /// One node without plugins, and so without authentication.
     pub fn opensearch(sandbox: &Sandbox) -> Self {
         let (data, port) = (TempDir::new().unwrap(), free_port());
-        let mut opensearch = installed(sandbox, "opensearch", "opensearch");
-        opensearch.env("OPENSEARCH_JAVA_HOME", folder("opensearch").join("lib/jvm"));
-        opensearch.env("OPENSEARCH_TMPDIR", data.path());
+        let mut opensearch =
+            sandbox.command(fixture("../scripts/run-opensearch.sh").to_str().unwrap());
+        opensearch.arg(folder("opensearch")).arg(data.path()).arg(port.to_string());
         opensearch.env("OPENSEARCH_JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch");
-        let settings = [
-            "network.host=127.0.0.1",
-            "discovery.type=single-node",
-            "transport.port=0",
-            "cluster.routing.allocation.disk.threshold_enabled=false",
-            &format!("http.port={port}"),
-            &format!("path.data={}/data", data.path().display()),
-            &format!("path.logs={}/logs", data.path().display()),
-        ];
-        opensearch.args(settings.map(|setting| format!("-E{setting}")));
         Self::new(sandbox.spawn(&mut opensearch), port, data)
             .when(|server| server.answers("/_cluster/health?wait_for_status=green"))
     }

@@ -35,6 +35,7 @@ impl Emitter<'_> {
             },
             JoinTiming::Temporal { times } => join::JoinTiming::Temporal { times: own(times) },
             JoinTiming::Lookup { awaits_right } => join::JoinTiming::Lookup { awaits_right },
+            JoinTiming::Database => return self.lookup(id, join, output),
         };
         let keys = join.keys.iter().map(|key| join::JoinKey {
             columns: own([key.left, key.right]),

@@ -3,6 +3,7 @@
 mod aggregate;
 mod calc;
 mod join;
+mod lookup;
 mod names;
 mod within;
 

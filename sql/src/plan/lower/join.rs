@@ -84,7 +84,12 @@ impl Lowering<'_> {
                     "AS OF takes a time attribute of the left table: a column with a WATERMARK, or PROCTIME()",
                 ));
             }
-            Some(Clock::Processing) => JoinTiming::Lookup { awaits_right: versions.is_static() },
+            Some(Clock::Processing) => match self.plan.looked_up(sides.inputs[1]) {
+                Some(table) => table
+                    .key(self.plan, &sides.keys, probe.width())
+                    .map(|_| JoinTiming::Database)?,
+                None => JoinTiming::Lookup { awaits_right: versions.is_static() },
+            },
             Some(Clock::Event(time)) => {
                 let version = (0..versions.width())
                     .find(|it| matches!(versions.clock(*it), Some(Clock::Event(_))));

@@ -2,6 +2,7 @@
 //! attributes, its keys and whether it retracts rows.
 
 pub(crate) mod exprs;
+mod lookup;
 mod nested;
 mod op;
 mod prune;

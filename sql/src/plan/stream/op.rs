@@ -186,6 +186,8 @@ pub(crate) enum JoinTiming {
     Lookup {
         awaits_right: bool,
     },
+    /// Each left row meets the rows that a database has for its key when it arrives.
+    Database,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -243,7 +245,9 @@ impl Op {
             Self::Sort { by_event_time, .. } => *by_event_time,
             Self::Join(join) => !matches!(
                 join.timing,
-                JoinTiming::Regular | JoinTiming::Lookup { awaits_right: true }
+                JoinTiming::Regular
+                    | JoinTiming::Database
+                    | JoinTiming::Lookup { awaits_right: true }
             ),
             _ => false,
         }
@@ -308,7 +312,7 @@ impl Op {
                 mover.columns(keys.iter_mut().flat_map(|key| [&mut key.left, &mut key.right]));
                 mover.exprs(residual);
                 match timing {
-                    JoinTiming::Regular | JoinTiming::Lookup { .. } => {}
+                    JoinTiming::Regular | JoinTiming::Lookup { .. } | JoinTiming::Database => {}
                     JoinTiming::Interval { clocks, .. } => mover.clocks(clocks),
                     JoinTiming::Window { ends: pair } | JoinTiming::Temporal { times: pair } => {
                         mover.columns(pair);

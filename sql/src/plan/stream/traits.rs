@@ -233,7 +233,9 @@ impl Node {
             column.role = match join.timing {
                 JoinTiming::Interval { .. } => column.role.without_window(),
                 JoinTiming::Window { .. } if !pads[side] => column.role.only_window(),
-                JoinTiming::Temporal { .. } | JoinTiming::Lookup { .. } if side == 0 => {
+                JoinTiming::Temporal { .. } | JoinTiming::Lookup { .. } | JoinTiming::Database
+                    if side == 0 =>
+                {
                     column.role.without_window()
                 }
                 _ => Role::Plain,
@@ -257,7 +259,9 @@ impl Node {
         if !join.kind.shows_right() || (!pads[0] && right.is_unique_on(&right_columns)) {
             self.keys.extend(left_keys.iter().cloned());
         }
-        if join.kind.shows_right() && !pads[1] && left.is_unique_on(&left_columns) {
+        // A right row whose join columns change in the database can meet several left rows.
+        let is_steady = join.timing != JoinTiming::Database;
+        if is_steady && join.kind.shows_right() && !pads[1] && left.is_unique_on(&left_columns) {
             self.keys.extend(right_keys.iter().map(shifted));
         }
         if let (JoinKind::Inner, [], [left_key, ..], [right_key, ..]) =
