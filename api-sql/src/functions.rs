@@ -6,12 +6,10 @@ use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::DataType;
 use millrace::raw::to_engine;
 use millrace::{Aggregate, Stored};
+use millrace_connectors::columnar::values::{RowReader, Shape, to_column};
 use millrace_runtime::{Error, Result, encoding};
 use millrace_sql::custom::{AggregateFunction, ScalarFunction, Typed};
-
-use crate::from_columns::RowReader;
-use crate::shape::Shape;
-use crate::to_columns::to_column;
+use millrace_sql::expr::cast_array;
 
 /// An aggregate that can take a row out again, which SQL needs over updating input and in a
 /// sliding `OVER` frame.
@@ -42,7 +40,7 @@ impl<A: Stored, R: Stored> Signature<A, R> {
     fn read(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<Option<A>>> {
         let names = Vec::from_iter((1..=columns.len()).map(|number| format!("argument {number}")));
         let columns = Vec::from_iter(names.iter().map(String::as_str).zip(columns));
-        let mut reader = RowReader::new(&self.arguments, &columns)?;
+        let mut reader = RowReader::new(&self.arguments, &columns, cast_array)?;
         let read = |row| (!reader.lacks_a_value(row)).then(|| reader.read(row)).transpose();
         (0..rows).map(read).collect()
     }

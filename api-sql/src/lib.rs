@@ -4,14 +4,10 @@
 //! to the job's one graph, so both halves share checkpoints and watermarks. Values cross over by
 //! their serde shape.
 
-mod from_columns;
 mod functions;
-mod probe;
-mod shape;
 mod streams;
 #[cfg(test)]
 mod tests;
-mod to_columns;
 
 use millrace::raw::with_graph;
 use millrace::{Aggregate, Job, Result, Stored, Stream};

@@ -6,15 +6,13 @@ use arrow::array::{AsArray, RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::Schema;
 use millrace::raw::{RawStream, Rows};
 use millrace::{Data, Job, Stored, Stream, Timestamp};
+use millrace_connectors::columnar::values::{RowReader, Shape, to_column};
 use millrace_runtime::batch::Batch;
 use millrace_runtime::{Error, Result};
 use millrace_sql::batch::{Changes, record_batch};
+use millrace_sql::expr::cast_array;
 use millrace_sql::ops::lateness::EventTimes;
 use millrace_sql::{Input, Selected};
-
-use crate::from_columns::RowReader;
-use crate::shape::Shape;
-use crate::to_columns::to_column;
 
 /// Finds the row in an element of a stream, and says whether it is retracted.
 type Unwrap<E, T> = fn(&E) -> (&T, bool);
@@ -54,22 +52,17 @@ pub(crate) fn to_stream<T: Stored, E: Data>(
     wrap: fn(T, bool) -> E,
 ) -> Result<Stream<E>> {
     let shape = Shape::of::<T>()?.into_row();
-    reader(&shape, &RecordBatch::new_empty(schema))?;
+    RowReader::of_rows(&shape, &RecordBatch::new_empty(schema), cast_array)?;
     let raw = RawStream { outlet, has_time: !time_columns.is_empty(), is_bounded };
     Ok(raw.into_typed(job, &format!("{name} (rows)"), move |batch: Batch| {
         let changes: Changes = batch.downcast()?;
-        let mut reader = reader(&shape, &changes.rows)?;
+        let mut reader = RowReader::of_rows(&shape, &changes.rows, cast_array)?;
         let read = |row| Ok(wrap(reader.read(row)?, changes.is_retraction(row)));
         let values = (0..changes.len()).map(read).collect::<Result<_>>()?;
         let times = event_times(&changes, &time_columns)?;
         let carried = changes.carried.filter(|_| !times.is_empty());
         Ok(Rows { values, times, carried: carried.map_or(Vec::new(), Vec::from) })
     }))
-}
-
-fn reader<'a>(shape: &'a Shape, rows: &RecordBatch) -> Result<RowReader<'a>> {
-    let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
-    RowReader::new(shape, &Vec::from_iter(names.zip(rows.columns())))
 }
 
 /// Each row's first time that is not null; an outer join leaves those of one side so.

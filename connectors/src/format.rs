@@ -143,6 +143,15 @@ impl Flaw {
     }
 }
 
+impl std::fmt::Display for Flaw {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.field {
+            Some(field) => write!(f, "field `{field}`: {}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
 impl From<String> for Flaw {
     fn from(cause: String) -> Self {
         Self { field: None, cause }

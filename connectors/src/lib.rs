@@ -5,6 +5,8 @@
 //! [`messages`] for messages, so the [`typed`] formats and SQL's columnar ones go through the same
 //! code.
 
+#[cfg(feature = "avro")]
+pub mod avro;
 mod census;
 #[cfg(feature = "columnar")]
 pub mod columnar;

@@ -73,6 +73,12 @@ impl Messages {
         Ok(())
     }
 
+    /// Adds a piece of a binary file, which never gets a line break.
+    pub fn push_binary(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+    }
+
     #[inline]
     fn end_message(&mut self) {
         if self.are_lines {

@@ -6,15 +6,17 @@
 
 mod column;
 mod csv;
+mod fit;
 mod infer;
 mod json;
 mod raw;
 mod spell;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod types;
+pub mod values;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
@@ -22,13 +24,16 @@ use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use chrono_tz::Tz;
 pub use column::parse_value;
+pub use fit::{Fit, Special, fit_rows, position_of};
 pub use infer::{infer_csv, infer_json};
 pub use json::JsonOptions;
 use millrace_runtime::Error;
 pub use raw::RawOptions;
 pub use spell::{Cells, Style};
-pub use types::{fraction_digits, map_parts, type_name};
+pub use types::{array_of, fraction_digits, map_of, map_parts, row_of, type_name};
 
+#[cfg(feature = "avro")]
+use crate::avro::{AvroOptions, ColumnsOf};
 use crate::format::Decoder;
 use crate::messages::{DecodeMessages, EncodeMessages, OneByOne};
 pub use crate::syntax::parse::{boolean as parse_boolean, decimal as parse_unscaled};
@@ -58,6 +63,9 @@ pub enum Format {
     Csv(CsvOptions),
     /// One column, which is the whole line or message.
     Raw(RawOptions),
+    /// Avro records.
+    #[cfg(feature = "avro")]
+    Avro(Box<AvroOptions>),
     /// Changes to a table: objects with `before`, `after` and `op`.
     DebeziumJson {
         /// How the rows inside are spelled.
@@ -76,6 +84,11 @@ impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
         Self::Value(error.0)
     }
+}
+
+#[cfg(feature = "avro")]
+fn refused(error: Error) -> FormatError {
+    FormatError(error.to_string())
 }
 
 /// Arrow refused columns that a decoder built.
@@ -107,6 +120,8 @@ impl Format {
                 raw::only_column(table, false)?;
                 Box::new(raw::RawDecoder::new(read, *options)?)
             }
+            #[cfg(feature = "avro")]
+            Self::Avro(avro) => avro.file_decoder(ColumnsOf(read.into()), zone).map_err(refused)?,
             Self::DebeziumJson { json, schema_included } => {
                 Box::new(json::ChangeDecoder::new(declared, read, json, *schema_included, zone)?)
             }
@@ -128,6 +143,10 @@ impl Format {
                     *options,
                 )?))
             }
+            #[cfg(feature = "avro")]
+            Self::Avro(avro) => avro
+                .message_decoder(table, ColumnsOf(project(table, projection)?.into()), zone)
+                .map_err(refused)?,
             _ => OneByOne::boxed(self.decoder(table, projection, zone)?),
         })
     }
@@ -138,6 +157,10 @@ impl Format {
             Self::Json(json) => Box::new(json::JsonEncoder::new(table, json)?),
             Self::Csv(csv) => Box::new(csv::CsvEncoder::new(table, csv)?),
             Self::Raw(options) => raw::only_column(table, false).map(|_| Box::new(*options))?,
+            #[cfg(feature = "avro")]
+            Self::Avro(avro) => {
+                avro.file_encoder(ColumnsOf(table.clone().into())).map_err(refused)?
+            }
             Self::DebeziumJson { schema_included: true, .. } => {
                 return Err(FormatError("changes cannot be written with their schema".into()));
             }
@@ -152,6 +175,10 @@ impl Format {
     ) -> Result<Box<dyn EncodeMessages<Columns>>, FormatError> {
         Ok(match self {
             Self::Raw(options) => raw::only_column(table, true).map(|_| Box::new(*options))?,
+            #[cfg(feature = "avro")]
+            Self::Avro(avro) => {
+                avro.message_encoder(ColumnsOf(table.clone().into())).map_err(refused)?
+            }
             _ => self.encoder(table)?,
         })
     }

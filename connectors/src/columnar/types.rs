@@ -1,6 +1,8 @@
 //! Arrow types spelled as in SQL.
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, TimeUnit};
 
 use super::FormatError;
 
@@ -50,6 +52,23 @@ pub fn fraction_digits(unit: TimeUnit) -> u32 {
         TimeUnit::Microsecond => 6,
         TimeUnit::Nanosecond => 9,
     }
+}
+
+/// `ARRAY<element>`.
+pub fn array_of(element: DataType) -> DataType {
+    DataType::new_list(element, true)
+}
+
+/// `MAP<key, value>`.
+pub fn map_of(key: DataType, value: DataType) -> DataType {
+    let entry = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", entry, false)), false)
+}
+
+/// `ROW<name type, …>`.
+pub fn row_of(fields: impl IntoIterator<Item = (String, DataType)>) -> DataType {
+    let fields = fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
+    DataType::Struct(fields.collect::<Fields>())
 }
 
 /// The key and value types of a `MAP`.

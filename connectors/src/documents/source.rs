@@ -1,11 +1,12 @@
 //! A bounded source whose splits are fetched ahead, and fetched again after an outage.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use millrace_runtime::source::{Crowding, Read, Source, SplitReader};
+use millrace_runtime::source::{Crowding, Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{BadRow, Error, Result, async_trait};
-use tokio::sync::mpsc::{self, error::TryRecvError};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Decode, Reading};
@@ -15,7 +16,8 @@ use crate::remote::{self, Outage};
 const PAGE_ROWS: usize = 4096;
 const PAGE_BYTES: usize = 1 << 20;
 const PAGES_AHEAD: usize = 2;
-const POLL: Duration = Duration::from_millis(2);
+/// A page that arrives sooner wakes the reader.
+const PAUSE: Duration = Duration::from_secs(1);
 
 /// Something that gives its objects in an order in which it can go on after any of them.
 #[async_trait]
@@ -84,11 +86,12 @@ struct Scanned<S> {
 
 impl<S: Scan> Source for Scanned<S> {
     /// Splits that were cut differently would overlap the known ones.
-    fn splits(&self, _: usize, known: &[&str]) -> Result<Vec<String>> {
-        match known {
-            [] => remote::block_on(remote::persist(|| self.scan.splits())),
-            _ => Ok(Vec::new()),
+    fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
+        if !listing.known.is_empty() {
+            return Ok(Vec::new());
         }
+        let names = remote::block_on(remote::persist(|| self.scan.splits()))?;
+        Ok(names.into_iter().map(Split::named).collect())
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
@@ -105,6 +108,7 @@ impl<S: Scan> Source for Scanned<S> {
             split: split.to_owned(),
             decode: (self.reading.decoders)()?,
             pages,
+            waker: Waker::noop().clone(),
             page: Page::default(),
             next: 0,
             position,
@@ -126,6 +130,7 @@ struct Reader {
     split: String,
     decode: Decode,
     pages: mpsc::Receiver<Result<Page>>,
+    waker: Waker,
     page: Page,
     next: usize,
     position: Vec<u8>,
@@ -134,13 +139,20 @@ struct Reader {
 }
 
 impl SplitReader for Reader {
+    fn set_waker(&mut self, waker: Waker) {
+        self.waker = waker;
+    }
+
     fn read(&mut self, max_rows: usize) -> Result<Read> {
         if self.next == self.page.objects.len() {
-            (self.page, self.next) = match self.pages.try_recv() {
-                Ok(page) => (page?, 0),
-                Err(TryRecvError::Empty) => return Ok(Read::Pending(POLL)),
-                Err(_) => return Err(Error::Internal("a scan stopped before its end".into())),
-            };
+            (self.page, self.next) =
+                match self.pages.poll_recv(&mut Context::from_waker(&self.waker)) {
+                    Poll::Ready(Some(page)) => (page?, 0),
+                    Poll::Pending => return Ok(Read::Pending(PAUSE)),
+                    Poll::Ready(None) => {
+                        return Err(Error::Internal("a scan stopped before its end".into()));
+                    }
+                };
             if self.page.objects.is_empty() {
                 return Ok(Read::End);
             }

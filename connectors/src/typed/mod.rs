@@ -2,6 +2,8 @@
 //!
 //! Values are read through serde, by deserializers that take input as the columnar formats do.
 
+#[cfg(feature = "avro")]
+mod avro;
 mod cell;
 mod csv;
 mod json;
@@ -22,27 +24,36 @@ use crate::syntax::{read_lines, utf8};
 use crate::{Conventions, CsvOptions};
 
 /// A format from which values of type `T` are read.
-pub struct Reading<T>(Arc<dyn Fn() -> Box<dyn Decoder<Vec<T>>> + Send + Sync>);
+pub struct Reading<T> {
+    decoder: Make<dyn Decoder<Vec<T>>>,
+    /// If messages are not read as a file's rows are.
+    messages: Option<Make<dyn DecodeMessages<Vec<T>>>>,
+}
+
+type Make<X> = Arc<dyn Fn() -> Box<X> + Send + Sync>;
 
 impl<T> Clone for Reading<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { decoder: self.decoder.clone(), messages: self.messages.clone() }
     }
 }
 
 impl<T: Send + 'static> Reading<T> {
     fn new<R: ReadValues<T> + 'static>(reader: impl Fn() -> R + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move || Box::new(Values { reader: reader(), values: Vec::new() })))
+        Self {
+            decoder: Arc::new(move || Box::new(Values { reader: reader(), values: Vec::new() })),
+            messages: None,
+        }
     }
 
     /// A decoder for one file or stream.
     pub fn decoder(&self) -> Box<dyn Decoder<Vec<T>>> {
-        self.0()
+        (self.decoder)()
     }
 
     /// A decoder for the messages of one split.
     pub fn messages(&self) -> Box<dyn DecodeMessages<Vec<T>>> {
-        OneByOne::boxed(self.decoder())
+        self.messages.as_ref().map_or_else(|| OneByOne::boxed(self.decoder()), |make| make())
     }
 }
 

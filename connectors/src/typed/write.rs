@@ -8,22 +8,27 @@ use csv::{QuoteStyle, Terminator, WriterBuilder};
 use millrace_runtime::{Error, Result};
 use serde::Serialize;
 
+use super::Make;
 use crate::CsvOptions;
 use crate::format::{self, Encoders};
 use crate::messages::{EncodeMessages, Messages};
 
 /// A format in which values of type `T` are written.
-pub struct Writing<T>(Arc<dyn Fn() -> Box<dyn EncodeMessages<Vec<T>>> + Send + Sync>);
+pub struct Writing<T> {
+    pub(super) messages: Make<dyn EncodeMessages<Vec<T>>>,
+    /// If a file is not a message on each line.
+    pub(super) file: Option<Make<dyn EncodeMessages<Vec<T>>>>,
+}
 
 impl<T> Clone for Writing<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { messages: self.messages.clone(), file: self.file.clone() }
     }
 }
 
 impl<T: 'static> Writing<T> {
     fn each(write: impl Fn(&T, &mut Vec<u8>) -> Result<()> + Copy + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move || Box::new(Each(write))))
+        Self { messages: Arc::new(move || Box::new(Each(write))), file: None }
     }
 
     /// JSON values.
@@ -47,7 +52,8 @@ impl<T: 'static> Writing<T> {
     where
         T: Serialize,
     {
-        Self(Arc::new(move || Box::new(CsvWriter { options: options.clone(), header: None })))
+        let writer = move || CsvWriter { options: options.clone(), header: None };
+        Self { messages: Arc::new(move || Box::new(writer())), file: None }
     }
 
     /// Values as they display themselves.
@@ -68,15 +74,20 @@ impl<T: 'static> Writing<T> {
 
     /// An encoder for one writer.
     pub fn messages(&self) -> Box<dyn EncodeMessages<Vec<T>>> {
-        self.0()
+        (self.messages)()
     }
 
-    /// Encoders for a sink that writes lines.
+    /// An encoder for the files of one writer.
+    pub fn file(&self) -> Box<dyn EncodeMessages<Vec<T>>> {
+        self.file.as_ref().unwrap_or(&self.messages)()
+    }
+
+    /// Encoders for a sink that writes files or lines.
     pub fn encoders(self) -> Encoders
     where
         T: Clone + Send,
     {
-        format::encoders::<Vec<T>, _>(move || Ok(self.messages()))
+        format::encoders::<Vec<T>, _>(move || Ok(self.file()))
     }
 }
 

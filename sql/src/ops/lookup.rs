@@ -185,8 +185,7 @@ impl Given {
             let mut item = Vec::new();
             encoding::put_u32(&mut item, partners.len() as u32);
             for partner in partners.iter() {
-                encoding::put_u32(&mut item, partner.len() as u32);
-                item.extend_from_slice(partner);
+                encoding::put_bytes(&mut item, partner);
             }
             return bags.add(slot, &[], &item).map(drop);
         }
@@ -197,8 +196,7 @@ impl Given {
         bags.compact(slot);
         let mut reader = Reader::new(&item);
         for _ in 0..reader.u32()? {
-            let len = reader.u32()? as usize;
-            partners.push(reader.arrays::<1>(len)?.as_flattened());
+            partners.push(reader.sized()?);
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 use millrace_connectors::columnar::{CsvOptions, Format, JsonOptions, RawOptions};
 use millrace_connectors::{Conventions, DateOrder, EpochUnit};
 
-use super::TableError;
 use super::options::Options;
+use super::{TableError, avro};
 
 /// The formats that any transport can carry.
-pub(super) const NAMES: [&str; 4] = ["json", "csv", "raw", "debezium-json"];
+pub(super) const NAMES: [&str; 6] =
+    ["json", "csv", "raw", "debezium-json", "avro", "avro-confluent"];
 
 /// The format whose options start with `prefix`, such as `value.` or nothing.
 pub(super) fn from_options(options: &mut Options, prefix: &str) -> Result<Format, TableError> {
@@ -22,6 +23,8 @@ pub(super) fn named(name: &str, options: &mut Options, prefix: &str) -> Result<F
         "json" => Format::Json(strict_json(&format, options)?),
         "csv" => Format::Csv(csv(&format, options)?),
         "raw" => Format::Raw(raw(&format, options)?),
+        "avro" => Format::Avro(avro::plain(&format, options)?.into()),
+        "avro-confluent" => Format::Avro(avro::confluent(&format, options)?.into()),
         _ => Format::DebeziumJson {
             json: json(&format, options)?,
             schema_included: options.is_on(&format!("{format}.schema-include"))?,

@@ -1,5 +1,6 @@
 //! From a table's columns and `WITH` options to a source or sink of the runtime.
 
+mod avro;
 mod blackhole;
 mod datagen;
 mod documents;

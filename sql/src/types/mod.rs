@@ -15,14 +15,14 @@ mod common;
 mod parse;
 mod resolve;
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use chrono_tz::Tz;
 
 pub use common::common_type;
 pub(crate) use common::decimal_digits;
-pub use millrace_connectors::columnar::{fraction_digits, map_parts, type_name};
+pub use millrace_connectors::columnar::{
+    array_of, fraction_digits, map_of, map_parts, row_of, type_name,
+};
 pub use parse::parse_type;
 pub(crate) use resolve::{FlinkTypes, declared_precision};
 pub use resolve::{arrow_type, declared_length};
@@ -46,21 +46,4 @@ pub fn timestamp(precision: u64, zone: Option<Tz>) -> DataType {
         _ => TimeUnit::Nanosecond,
     };
     DataType::Timestamp(unit, zone.map(|zone| zone.name().into()))
-}
-
-/// `ARRAY<element>`.
-pub fn array_of(element: DataType) -> DataType {
-    DataType::new_list(element, true)
-}
-
-/// `MAP<key, value>`.
-pub fn map_of(key: DataType, value: DataType) -> DataType {
-    let entry = vec![Field::new("key", key, false), Field::new("value", value, true)];
-    DataType::Map(Arc::new(Field::new_struct("entries", entry, false)), false)
-}
-
-/// `ROW<name type, …>`.
-pub fn row_of(fields: impl IntoIterator<Item = (String, DataType)>) -> DataType {
-    let fields = fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
-    DataType::Struct(fields.collect::<Fields>())
 }

@@ -2,23 +2,24 @@
 
 use std::any::{TypeId, type_name};
 
+use crate::columnar::{array_of, map_of, row_of};
 use arrow::datatypes::DataType;
-use millrace::Stored;
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::{Error, Result};
-use millrace_sql::types::{array_of, map_of, row_of};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::probe::probe;
+use super::probe::probe;
 
 /// How a value is laid out by [`encoding`], and so how it maps to a column.
 #[derive(Debug, Clone)]
-pub(crate) struct Shape {
-    pub kind: Kind,
-    pub is_optional: bool,
+pub struct Shape {
+    pub(super) kind: Kind,
+    pub(super) is_optional: bool,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Boolean,
     Integer(Integer),
     Float,
@@ -37,16 +38,22 @@ pub(crate) enum Kind {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Integer {
+pub(super) struct Integer {
     data_type: DataType,
     pub is_byte: bool,
     pub read: fn(&mut Reader<'_>) -> Result<i64>,
     pub write: fn(i64, &mut Vec<u8>) -> Result<()>,
 }
 
-pub(crate) fn integer<N>(data_type: DataType) -> Kind
+pub(super) fn integer<N>(data_type: DataType) -> Kind
 where
-    N: Stored + Copy + std::fmt::Display + TryFrom<i64> + TryInto<i64>,
+    N: Serialize
+        + DeserializeOwned
+        + 'static
+        + Copy
+        + std::fmt::Display
+        + TryFrom<i64>
+        + TryInto<i64>,
 {
     fn too_large(number: impl std::fmt::Display, room: &str) -> Error {
         Error::Value(format!("{number} does not fit in {room}. Use a type with room for it"))
@@ -66,13 +73,15 @@ where
 }
 
 impl Shape {
-    pub fn of<T: Stored>() -> Result<Self> {
+    /// Fails for a type that has no SQL type.
+    pub fn of<T: Serialize + DeserializeOwned>() -> Result<Self> {
         encoding::shape_of::<T>()?;
         probe::<T>().map_err(|what| {
             Error::Invalid(format!("{} has no SQL type, as it holds {what}", type_name::<T>()))
         })
     }
 
+    /// The type of a column of such values.
     pub fn data_type(&self) -> DataType {
         match &self.kind {
             Kind::Boolean => DataType::Boolean,

@@ -10,14 +10,14 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use millrace::Stored;
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::{Error, Result};
+use serde::Serialize;
 
-use crate::shape::{Kind, Shape};
+use super::shape::{Kind, Shape};
 
 /// A column of the type of `shape`, with a null for each `None`.
-pub(crate) fn to_column<'a, T: Stored>(
+pub fn to_column<'a, T: Serialize + 'a>(
     shape: &Shape,
     values: impl IntoIterator<Item = Option<&'a T>>,
 ) -> Result<ArrayRef> {

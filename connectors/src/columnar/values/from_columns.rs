@@ -3,27 +3,34 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, new_null_array};
+use crate::columnar::{fraction_digits, type_name, unbuildable};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
-use millrace::Stored;
 use millrace_runtime::encoding::{self, encode};
 use millrace_runtime::{Error, Result, did_you_mean};
-use millrace_sql::batch::OrEngineError;
-use millrace_sql::expr::cast_array;
-use millrace_sql::types::{fraction_digits, type_name};
+use serde::de::DeserializeOwned;
 
-use crate::shape::{Kind, Shape};
+use super::shape::{Kind, Shape};
+
+/// Converts a column to a type of numbers or text, or says which value does not fit.
+pub type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, String>;
 
 /// Columns, matched up with the fields of a struct or tuple.
-pub(crate) struct RowReader<'a> {
+pub struct RowReader<'a> {
     columns: Vec<Column<'a>>,
     buffer: Vec<u8>,
 }
 
 impl<'a> RowReader<'a> {
     /// Fails if the columns' names or types do not fit `shape`, whatever their values.
-    pub fn new(shape: &'a Shape, columns: &[(&str, &ArrayRef)]) -> Result<Self> {
-        Ok(Self { columns: match_fields(shape, columns, "")?, buffer: Vec::new() })
+    pub fn new(shape: &'a Shape, columns: &[(&str, &ArrayRef)], cast: Cast) -> Result<Self> {
+        Ok(Self { columns: match_fields(shape, columns, "", cast)?, buffer: Vec::new() })
+    }
+
+    /// The same for the columns of `rows`.
+    pub fn of_rows(shape: &'a Shape, rows: &RecordBatch, cast: Cast) -> Result<Self> {
+        let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+        Self::new(shape, &Vec::from_iter(names.zip(rows.columns())), cast)
     }
 
     /// Whether a field that is no `Option` is null.
@@ -31,7 +38,8 @@ impl<'a> RowReader<'a> {
         self.columns.iter().any(|column| !column.shape.is_optional && column.array.is_null(row))
     }
 
-    pub fn read<T: Stored>(&mut self, row: usize) -> Result<T> {
+    /// The value of a row.
+    pub fn read<T: DeserializeOwned>(&mut self, row: usize) -> Result<T> {
         self.buffer.clear();
         self.columns.iter().try_for_each(|column| column.write(row, &mut self.buffer))?;
         encoding::decode(&self.buffer)
@@ -43,6 +51,7 @@ fn match_fields<'a>(
     shape: &'a Shape,
     columns: &[(&str, &ArrayRef)],
     path: &str,
+    cast: Cast,
 ) -> Result<Vec<Column<'a>>> {
     let (fields, is_named) = (shape.fields(), matches!(shape.kind, Kind::Named(_)));
     if !is_named && fields.len() != columns.len() {
@@ -65,7 +74,7 @@ fn match_fields<'a>(
     };
     let matched = fields.iter().enumerate().map(|(index, (field, shape))| {
         let (name, array) = if is_named { by_name(field)? } else { &columns[index] };
-        Column::new(format!("{path}{name}"), shape, array)
+        Column::new(format!("{path}{name}"), shape, array, cast)
     });
     matched.collect()
 }
@@ -79,17 +88,17 @@ struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
-    fn new(name: String, shape: &'a Shape, array: &ArrayRef) -> Result<Self> {
+    fn new(name: String, shape: &'a Shape, array: &ArrayRef, cast_array: Cast) -> Result<Self> {
         let (from, to) = (array.data_type(), shape.data_type());
         if from.is_null() {
-            return Self::new(name, shape, &new_null_array(&to, array.len()));
+            return Self::new(name, shape, &new_null_array(&to, array.len()), cast_array);
         }
         let cast = |to| cast_array(array, to).map_err(Error::Value);
-        let child = |shape, array| Self::new(format!("{name}[]"), shape, array);
+        let child = |shape, array| Self::new(format!("{name}[]"), shape, array, cast_array);
         let mut children = Vec::new();
         let array = match (&shape.kind, from) {
             (Kind::Integer(_), DataType::Timestamp(unit, _)) => {
-                let ticks = arrow::compute::cast(array, &DataType::Int64).or_engine()?;
+                let ticks = arrow::compute::cast(array, &DataType::Int64).map_err(unbuildable)?;
                 let per_milli = 10_i64.pow(fraction_digits(*unit).saturating_sub(3));
                 let ticks = ticks.as_primitive::<Int64Type>();
                 Arc::new(ticks.unary(|ticks| ticks.div_euclid(per_milli)) as Int64Array)
@@ -110,7 +119,7 @@ impl<'a> Column<'a> {
             (Kind::Named(_) | Kind::Numbered(_), DataType::Struct(_)) => {
                 let row = array.as_struct();
                 let columns = Vec::from_iter(row.column_names().into_iter().zip(row.columns()));
-                children = match_fields(shape, &columns, &format!("{name}."))?;
+                children = match_fields(shape, &columns, &format!("{name}."), cast_array)?;
                 array.clone()
             }
             _ if *from == to => array.clone(),

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType::{Int8, Int16, Int32, Int64};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
-use crate::shape::{Kind, Shape, integer};
+use super::shape::{Kind, Shape, integer};
 
 /// Also what stops a type that holds itself.
 const MAX_DEPTH: usize = 32;
@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 32;
 /// Completes "the type holds …".
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Unfit(&'static str);
+pub(super) struct Unfit(&'static str);
 
 impl serde::de::Error for Unfit {
     fn custom<T>(_: T) -> Self {
@@ -26,7 +26,7 @@ impl serde::de::Error for Unfit {
 }
 
 /// Pass `n` tries the `n`th variant of every enum, so that none with data goes unseen.
-pub(crate) fn probe<T: DeserializeOwned>() -> Result<Shape, Unfit> {
+pub(super) fn probe<T: DeserializeOwned>() -> Result<Shape, Unfit> {
     let (most_variants, found, mut variant) = (Cell::new(1), RefCell::default(), 0);
     while variant < most_variants.get() {
         T::deserialize(Probe { found: &found, depth: 0, variant, most_variants: &most_variants })?;
