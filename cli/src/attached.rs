@@ -1,5 +1,6 @@
 //! Follows a submitted job in the terminal: its output, live progress, and a closing summary.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use millrace_proto::{JobRef, JobState, JobStatus, OutputRequest};
@@ -8,12 +9,9 @@ use millrace_runtime::control::Outcome;
 use millrace_runtime::progress::LiveLine;
 use millrace_runtime::{Error, Result};
 
-use crate::client::ClusterArgs;
+use crate::retry::Client;
 use crate::{jobs, text};
 
-/// How long to wait for a job manager that has gone to come back.
-const PATIENCE: Duration = Duration::from_secs(60);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// Each worker reports by itself, and a rate over the gap between two of them would mislead.
 const LINE_INTERVAL: Duration = Duration::from_millis(450);
 
@@ -24,30 +22,31 @@ pub enum OnInterrupt {
     Cancel,
 }
 
-pub struct Attached<'a> {
-    cluster: &'a ClusterArgs,
+pub struct Attached {
     /// The latest status.
     pub job: JobStatus,
-    /// In the job's output.
-    position: u64,
+    /// As in [`OutputRequest`].
+    seen: HashMap<u64, u64>,
     line: LiveLine,
     line_shown: Instant,
 }
 
-impl<'a> Attached<'a> {
-    pub fn new(cluster: &'a ClusterArgs, job: JobStatus) -> Self {
-        Self { cluster, job, position: 0, line: LiveLine::default(), line_shown: Instant::now() }
+impl Attached {
+    pub fn new(job: JobStatus) -> Self {
+        Self { job, seen: HashMap::new(), line: LiveLine::default(), line_shown: Instant::now() }
     }
 
     /// Returns when the job has ended and all its output is written. A failed job is an error.
     pub async fn follow(
         &mut self,
-        connection: Connection,
+        mut client: Client,
         on_interrupt: OnInterrupt,
     ) -> Result<Outcome> {
         eprintln!("Submitted job {}.", self.job.id);
         let followed = tokio::select! {
-            followed = self.across_restarts(connection) => followed,
+            followed = client.call(async |connection| {
+                self.relay(&connection).await.inspect_err(|_| self.line.clear())
+            }) => followed,
             Ok(()) = tokio::signal::ctrl_c() => Ok(()),
         };
         self.line.clear();
@@ -58,8 +57,7 @@ impl<'a> Attached<'a> {
                 eprintln!("The job runs on. `millrace cancel {job}` ends it.");
                 return Ok(Outcome::Cancelled);
             }
-            self.job =
-                self.cluster.connect().await?.jobs().cancel(JobRef { job }).await?.into_inner();
+            self.job = jobs::end(&mut client, &job).await?;
         }
         eprintln!("{}", text::summary(&self.job));
         match (self.job.state(), self.job.failures.last()) {
@@ -69,27 +67,10 @@ impl<'a> Attached<'a> {
         }
     }
 
-    async fn across_restarts(&mut self, mut connection: Connection) -> Result<()> {
-        loop {
-            match self.relay(&connection).await {
-                Err(error) if error.is_transient() => self.say(&format!("{error}; reconnecting")),
-                ended => return ended,
-            }
-            let deadline = Instant::now() + PATIENCE;
-            connection = loop {
-                tokio::time::sleep(RECONNECT_PAUSE).await;
-                match self.cluster.connect().await {
-                    Err(_) if Instant::now() < deadline => {}
-                    connected => break connected?,
-                }
-            };
-        }
-    }
-
     async fn relay(&mut self, connection: &Connection) -> Result<()> {
         let (mut client, job) = (connection.jobs(), self.job.id.clone());
         let mut statuses = client.watch(JobRef { job: job.clone() }).await?.into_inner();
-        let request = OutputRequest { job, from: self.position, follow: true, hold_back: true };
+        let request = OutputRequest { job, seen: self.seen.clone(), follow: true, hold_back: true };
         let mut records = client.read_output(request).await?.into_inner();
         let (mut has_statuses, mut has_records) = (true, true);
         loop {
@@ -101,21 +82,26 @@ impl<'a> Attached<'a> {
                 record = records.message(), if has_records => match record? {
                     Some(record) => {
                         self.line.clear();
-                        self.position = record.end;
-                        if !jobs::relay(&record.output.unwrap_or_default()).await? {
+                        self.seen.insert(record.source, record.number);
+                        if !jobs::relay(&record).await? {
                             return Ok(());
                         }
                     }
                     None => has_records = false,
                 },
-                else => return Ok(()),
+                else => break,
             }
         }
+        let cut_short = || Error::Unavailable("the job manager has hung up".into());
+        self.job.state().has_ended().then_some(()).ok_or_else(cut_short)
     }
 
     fn show(&mut self, job: JobStatus) {
         if let Some(failure) = job.failures.last().filter(|_| job.restarts > self.job.restarts) {
             self.say(&format!("Restart {}: {}", job.restarts, failure.message));
+        }
+        if job.started_at.is_some() && job.parallelism != self.job.parallelism {
+            self.say(&format!("Now at parallelism {}.", job.parallelism));
         }
         let is_held_up = matches!(job.state(), JobState::Waiting | JobState::Restarting);
         if is_held_up && job.state() != self.job.state() {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use millrace_runtime::Result;
-use millrace_runtime::cluster::{CLUSTER_VARIABLE, Connection, JobManagers, Tls, Token};
+use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers, Tls, Token};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::retry::Client;
 use crate::text;
 
 /// Where a job manager listens unless told otherwise.
@@ -60,13 +61,10 @@ impl ClusterArgs {
         self.cluster.is_some()
     }
 
-    pub async fn connect(&self) -> Result<Connection> {
+    pub async fn connect(&self) -> Result<Client> {
         let (token, tls) = self.access.for_client()?;
-        self.cluster
-            .clone()
-            .map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?
-            .connect(&token, &tls)
-            .await
+        let job_managers = self.cluster.clone().map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?;
+        Client::connect(job_managers, token, tls).await
     }
 }
 

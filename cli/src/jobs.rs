@@ -4,11 +4,12 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use millrace_jobmanager::json;
-use millrace_proto::{JobRef, JobState, Nothing, Output, OutputRequest};
+use millrace_proto::{JobRef, JobState, JobStatus, Nothing, Output, OutputRequest};
 use millrace_runtime::{Error, IoContext, Result};
 use tokio::io::AsyncWriteExt;
 
 use crate::client::ClusterArgs;
+use crate::retry::Client;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -24,9 +25,9 @@ pub struct ListArgs {
 pub struct JobArgs {
     /// The job's name, its id, or the start of its id
     job: String,
-    /// Print the job's status as JSON, as `GET /jobs/ID` does
+    /// Print JSON; a job's status is as from `GET /jobs/ID`
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
@@ -45,22 +46,43 @@ pub struct LogsArgs {
     cluster: ClusterArgs,
 }
 
+impl JobArgs {
+    /// A name is looked up once, so that a repeated call cannot hit a later job.
+    pub async fn find(&self) -> Result<(Client, JobStatus)> {
+        let mut client = self.cluster.connect().await?;
+        find(&mut client, &self.job).await.map(|status| (client, status))
+    }
+}
+
+async fn find(client: &mut Client, job: &str) -> Result<JobStatus> {
+    let status = client.call(async |it| {
+        Ok(it.jobs().watch(JobRef { job: job.to_owned() }).await?.into_inner().message().await?)
+    });
+    status.await?.ok_or_else(|| Error::Invalid("the job has been forgotten".into()))
+}
+
+/// Returns once the job has ended.
+pub async fn end(client: &mut Client, job: &str) -> Result<JobStatus> {
+    let cancelled =
+        client.call(async |it| Ok(it.jobs().cancel(JobRef { job: job.into() }).await?));
+    Ok(cancelled.await?.into_inner())
+}
+
 pub async fn list(args: ListArgs) -> Result<ExitCode> {
-    let mut client = args.cluster.connect().await?.jobs();
-    let overview = client.get_overview(Nothing {}).await?.into_inner();
+    let mut client = args.cluster.connect().await?;
+    let overview = client.call(async |it| Ok(it.jobs().get_overview(Nothing {}).await?));
+    let overview = overview.await?.into_inner();
     text::print(if args.json { json::jobs(&overview).to_string() } else { text::list(&overview) })
 }
 
 pub async fn status(args: JobArgs) -> Result<ExitCode> {
-    let mut client = args.cluster.connect().await?.jobs();
-    let status = client.watch(JobRef { job: args.job }).await?.into_inner().message().await?;
-    let status = status.ok_or_else(|| Error::Invalid("the job has been forgotten".into()))?;
+    let (_, status) = args.find().await?;
     text::print(if args.json { json::job(&status).to_string() } else { text::status(&status) })
 }
 
 pub async fn cancel(args: JobArgs) -> Result<ExitCode> {
-    let mut client = args.cluster.connect().await?.jobs();
-    let status = client.cancel(JobRef { job: args.job }).await?.into_inner();
+    let (mut client, status) = args.find().await?;
+    let status = end(&mut client, &status.id).await?;
     text::print(match status.state() {
         _ if args.json => json::job(&status).to_string(),
         JobState::Canceled => text::summary(&status),
@@ -69,17 +91,21 @@ pub async fn cancel(args: JobArgs) -> Result<ExitCode> {
 }
 
 pub async fn logs(args: LogsArgs) -> Result<ExitCode> {
-    let mut client = args.cluster.connect().await?.jobs();
-    let request = OutputRequest { job: args.job, follow: args.follow, ..OutputRequest::default() };
-    let mut records = client.read_output(request).await?.into_inner();
-    while let Some(record) = records.message().await? {
-        let output = record.output.unwrap_or_default();
-        let lines = if args.json { as_json(&output) } else { output.lines };
-        if !relay(&Output { is_stderr: false, lines }).await? {
-            break;
+    let mut client = args.cluster.connect().await?;
+    let job = find(&mut client, &args.job).await?.id;
+    let mut request = OutputRequest { job, follow: args.follow, ..OutputRequest::default() };
+    let printed = client.call(async |connection| {
+        let mut outputs = connection.jobs().read_output(request.clone()).await?.into_inner();
+        while let Some(output) = outputs.message().await? {
+            request.seen.insert(output.source, output.number);
+            let lines = if args.json { as_json(&output) } else { output.lines };
+            if !relay(&Output { lines, ..Output::default() }).await? {
+                break;
+            }
         }
-    }
-    Ok(ExitCode::SUCCESS)
+        Ok(ExitCode::SUCCESS)
+    });
+    printed.await
 }
 
 fn as_json(output: &Output) -> Vec<u8> {

@@ -9,8 +9,10 @@ mod jobs;
 mod local_cluster;
 mod new;
 mod query;
+mod retry;
 mod servers;
 mod sql;
+mod steer;
 mod submit;
 mod text;
 
@@ -54,6 +56,12 @@ enum Command {
     Logs(jobs::LogsArgs),
     /// Print what a running job's table holds for a key, as JSON
     Query(query::Args),
+    /// Write a savepoint of a job that runs on, and print its path
+    Savepoint(steer::SavepointArgs),
+    /// End a job with a savepoint, and print its path
+    Stop(steer::StopArgs),
+    /// Change a job's parallelism while it runs
+    Rescale(steer::RescaleArgs),
     /// End a job now, keeping its last checkpoint
     Cancel(jobs::JobArgs),
     /// Run a job manager and task managers on this machine, until Ctrl-C
@@ -101,6 +109,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Logs(args) => block_on(jobs::logs(args)),
         Command::Query(args) => block_on(query::run(args)),
         Command::New(args) => new::run(&args),
+        Command::Savepoint(args) => block_on(steer::savepoint(args)),
+        Command::Stop(args) => block_on(steer::stop(args)),
+        Command::Rescale(args) => block_on(steer::rescale(args)),
         Command::Cancel(args) => block_on(jobs::cancel(args)),
         Command::Cluster(args) => block_on(local_cluster::run(args)),
         Command::Jobmanager(args) => block_on(servers::job_manager(args)),

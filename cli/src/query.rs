@@ -25,6 +25,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { job, table, key, cluster, .. }: Args) -> Result<ExitCode> {
-    let answer = cluster.connect().await?.jobs().query_table(TableKey { job, table, key }).await?;
+    let (request, mut client) = (TableKey { job, table, key }, cluster.connect().await?);
+    let answer = client.call(async |it| Ok(it.jobs().query_table(request.clone()).await?)).await?;
     text::print(answer.into_inner().json)
 }

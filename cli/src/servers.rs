@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers};
+use millrace_runtime::location::Location;
 use millrace_runtime::settings::parse_duration;
 use millrace_runtime::{Error, IoContext, Result, launch};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::client::{AccessArgs, DEFAULT_ADDRESS};
+use crate::client::{AccessArgs, DEFAULT_ADDRESS, print_dashboard};
 use crate::text;
 
 /// The start of the line that a job manager prints when it is ready; its URL follows.
@@ -21,10 +22,20 @@ pub struct JobManagerArgs {
     /// The address for gRPC and REST; port 0 takes any that is free
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     listen: String,
-    /// Where jobs, their output and by default their checkpoints are kept [default:
-    /// millrace/jobmanager in the user's data folder]
+    /// All three or five job managers of a group, this one included [default: this one alone]
+    #[arg(long, value_name = "URL,URL,URL")]
+    peers: Option<JobManagers>,
+    /// Which of --peers this one is [default: the one that equals --listen]
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    advertise: Option<JobManagers>,
+    /// Where jobs and their output are kept [default: millrace/jobmanager in the user's data folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// A folder that all hosts share, or an s3:// URL, for the checkpoints and savepoints of jobs
+    /// that name none [default: checkpoints in --data-dir; for a group, millrace/checkpoints in the
+    /// user's data folder]
+    #[arg(long, value_name = "DIR")]
+    checkpoint_dir: Option<Location>,
     /// How long a task manager or worker may be silent before it counts as lost
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_timeout)]
     heartbeat_timeout: Duration,
@@ -51,9 +62,15 @@ pub struct TaskManagerArgs {
     /// The address on which workers listen [default: the advertised one]
     #[arg(long, value_name = "HOST")]
     bind: Option<String>,
-    /// The ports on which workers listen, one for each job [default: any]
+    /// The ports on which workers listen, two for each job [default: any]
     #[arg(long, value_name = "FIRST-LAST", value_parser = parse_ports)]
     worker_ports: Option<RangeInclusive<u16>>,
+    /// Serve /healthz and /readyz here, over plain HTTP
+    #[arg(long, value_name = "HOST:PORT")]
+    health_listen: Option<String>,
+    /// After SIGTERM, how long handing its work over may take
+    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = parse_timeout)]
+    drain_timeout: Duration,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -71,15 +88,29 @@ pub async fn job_manager(args: JobManagerArgs) -> Result<ExitCode> {
     launch::init_logging("info");
     let (token, tls) = args.common.access.for_server()?;
     let scheme = tls.scheme();
+    let peers = args.peers.map(|peers| peers.urls().to_vec()).unwrap_or_default();
+    let own_folder = data_folder(args.data_dir, "jobmanager")?;
+    let checkpoints = match args.checkpoint_dir {
+        Some(given) => given,
+        // They must outlive any one member's folder.
+        None if peers.len() > 1 => Location::Local(data_folder(None, "checkpoints")?),
+        None => Location::Local(own_folder.join("checkpoints")),
+    };
     let config = millrace_jobmanager::Config {
+        peers,
+        advertised: args.advertise.and_then(|own| own.urls().first().cloned()),
+        checkpoints,
         listen: args.listen,
-        data_folder: data_folder(args.data_dir, "jobmanager")?,
-        token,
+        data_folder: own_folder,
+        token: token.clone(),
         tls,
         heartbeat_timeout: args.heartbeat_timeout,
     };
-    let announce = |address| _ = text::print(format!("{LISTENING}{scheme}://{address}"));
-    serve(millrace_jobmanager::run(config, announce), args.common.supervised).await
+    let announce = |address| {
+        let url = format!("{scheme}://{address}");
+        let _ = text::print(format!("{LISTENING}{url}")).and(print_dashboard(&url, &token));
+    };
+    serve(millrace_jobmanager::run(config, announce), stop_signal(), args.common.supervised).await
 }
 
 pub async fn task_manager(args: TaskManagerArgs) -> Result<ExitCode> {
@@ -95,16 +126,26 @@ pub async fn task_manager(args: TaskManagerArgs) -> Result<ExitCode> {
         bind_host: args.bind,
         worker_ports: args.worker_ports.unwrap_or(0..=0),
         sql_runner: own_executable()?,
+        health_listen: args.health_listen,
+        drain_timeout: args.drain_timeout,
     };
     let announce = |id: &str| _ = text::print(format!("Registered as task manager {id}"));
-    serve(millrace_taskmanager::run(config, announce), args.common.supervised).await
+    // SIGTERM asks for a hand-over, and Ctrl-C does not wait for one.
+    let mut terminate = signal(SignalKind::terminate()).or_cannot("listen for", "signals")?;
+    let server = millrace_taskmanager::run(config, async { _ = terminate.recv().await }, announce);
+    let interrupt = async { tokio::signal::ctrl_c().await.or_cannot("listen for", "signals") };
+    serve(server, interrupt, args.common.supervised).await
 }
 
-async fn serve(server: impl Future<Output = Result<()>>, is_supervised: bool) -> Result<ExitCode> {
+async fn serve(
+    server: impl Future<Output = Result<()>>,
+    stop: impl Future<Output = Result<()>>,
+    is_supervised: bool,
+) -> Result<ExitCode> {
     let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
     tokio::select! {
         served = server => served?,
-        stopped = stop_signal() => stopped?,
+        stopped = stop => stopped?,
         _ = orphaned, if is_supervised => {}
     }
     Ok(ExitCode::SUCCESS)
@@ -139,6 +180,11 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(100)..=Duration::from_secs(3600);
     let timeout = parse_duration(text).filter(|timeout| sensible.contains(timeout));
     timeout.ok_or("expected a duration from 100ms to 1h")
+}
+
+fn parse_url(text: &str) -> Result<JobManagers> {
+    let several = || Error::Invalid("expected one URL".into());
+    Some(text.parse::<JobManagers>()?).filter(|list| list.urls().len() == 1).ok_or_else(several)
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

@@ -4,35 +4,35 @@ use std::io::Cursor;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use futures::StreamExt;
 use millrace_jobmanager::json;
 use millrace_proto::program::Kind;
 use millrace_proto::{ArtifactId, JobStatus, Program, Submission};
 use millrace_runtime::cluster::{Connection, artifacts};
 use millrace_runtime::control::Outcome;
-use millrace_runtime::settings::local_path;
+use millrace_runtime::location::Location;
 use millrace_runtime::{Error, IoContext, Result, launch};
-use tokio::io::{AsyncRead, AsyncSeek, AsyncSeekExt};
+use tokio::io::AsyncRead;
 
 use crate::attached::{Attached, OnInterrupt};
 use crate::client::ClusterArgs;
+use crate::retry::Client;
 use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The job, built for the cluster's platform
     executable: PathBuf,
-    /// How many slots to run on [default: the job's `parallelism.default`, or else 1]
+    /// How many slots to run on; with --max-parallelism, the least [default: the job's
+    /// `parallelism.default`, or else 1]
     #[arg(short, long, value_name = "N")]
     parallelism: Option<u32>,
     /// Print the job's id and return, instead of waiting for its end
     #[arg(short, long)]
     detached: bool,
-    /// Start from the newest checkpoint in this folder, such as that of a failed job
-    #[arg(short = 's', long, value_name = "PATH")]
-    from_savepoint: Option<String>,
+    #[command(flatten)]
+    start: StartArgs,
     /// Start from the beginning, as every job without --from-savepoint does
-    #[arg(long, conflicts_with = "from_savepoint")]
+    #[arg(long)]
     fresh: bool,
     /// Change one of the job's settings
     #[arg(short = 'D', value_name = "NAME=VALUE")]
@@ -47,24 +47,52 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
+/// How a job starts on a cluster, be it compiled or SQL.
+#[derive(clap::Args, Default)]
+pub struct StartArgs {
+    /// Start from this savepoint, or from the checkpoint folder of a job that has ended
+    #[arg(short = 's', long, value_name = "PATH", conflicts_with = "fresh")]
+    pub from_savepoint: Option<String>,
+    /// Leave out the savepoint's state for which the job has no place
+    #[arg(short = 'n', long)]
+    pub allow_non_restored_state: bool,
+    /// Leave out this operator's state, so that it starts empty; may be repeated
+    #[arg(long, value_name = "NAME", requires = "from_savepoint")]
+    drop_state: Vec<String>,
+    /// Follow the free slots, up to this many
+    #[arg(long, value_name = "N")]
+    max_parallelism: Option<u32>,
+}
+
+impl StartArgs {
+    fn submission(&self) -> Result<Submission> {
+        Ok(Submission {
+            savepoint: self.from_savepoint.as_deref().map(absolute).transpose()?,
+            may_drop_state: self.allow_non_restored_state,
+            dropped_state: self.drop_state.clone(),
+            max_parallelism: self.max_parallelism,
+            ..Submission::default()
+        })
+    }
+}
+
 pub async fn run(args: Args) -> Result<ExitCode> {
     let path = &args.executable;
     let file = tokio::fs::File::open(path).await.or_cannot("read", path)?;
     artifacts::check_size(file.metadata().await.or_cannot("read", path)?.len())?;
     launch::inspect(path)?;
-    let savepoint = args.from_savepoint.as_deref().map(absolute).transpose()?;
+    let submission = Submission { parallelism: args.parallelism, ..args.start.submission()? };
     let settings = args.settings.iter().map(|setting| format!("-D{setting}"));
     let arguments = args.arguments.into_iter().chain(settings).collect();
 
-    let connection = args.cluster.connect().await?;
-    let program = Some(upload(&connection, Kind::Executable, file, arguments).await?);
-    let submission = Submission { program, parallelism: args.parallelism, savepoint };
-    let job = submit(&connection, submission).await?;
+    let mut client = args.cluster.connect().await?;
+    let open = async || tokio::fs::File::open(path).await;
+    let job = submit(&mut client, Kind::Executable, open, arguments, submission).await?;
     if args.detached {
         return text::print(if args.json { json::job(&job).to_string() } else { job.id });
     }
-    let mut attached = Attached::new(&args.cluster, job);
-    let outcome = attached.follow(connection, OnInterrupt::Detach).await;
+    let mut attached = Attached::new(job);
+    let outcome = attached.follow(client, OnInterrupt::Detach).await;
     if args.json {
         text::print(json::job(&attached.job))?;
     }
@@ -73,13 +101,15 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// How `millrace sql` submits its jobs.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("on_cluster").multiple(true).requires("cluster").args(
+    ["from_savepoint", "allow_non_restored_state", "drop_state", "max_parallelism"]
+))]
 pub struct SqlArgs {
     /// Print each job's id and go on, instead of waiting for its end
     #[arg(short, long, requires = "cluster")]
     pub detached: bool,
-    /// Start the first job from the newest checkpoint in this folder, such as that of a failed job
-    #[arg(short = 's', long, value_name = "PATH", requires = "cluster", conflicts_with = "fresh")]
-    from_savepoint: Option<String>,
+    #[command(flatten)]
+    pub start: StartArgs,
     #[command(flatten)]
     pub cluster: ClusterArgs,
 }
@@ -88,53 +118,64 @@ pub struct SqlArgs {
 /// job's output until it ends, and Ctrl-C cancels it.
 pub fn run_sql(args: &mut SqlArgs, script: &str, arguments: Vec<String>) -> Result<Outcome> {
     crate::block_on(async {
-        let savepoint = args.from_savepoint.as_deref().map(absolute).transpose()?;
-        let connection = args.cluster.connect().await?;
-        let script = Cursor::new(script.to_owned());
-        let program = Some(upload(&connection, Kind::Sql, script, arguments).await?);
-        let job = submit(&connection, Submission { program, parallelism: None, savepoint }).await?;
-        args.from_savepoint = None;
+        let (submission, mut client) = (args.start.submission()?, args.cluster.connect().await?);
+        let open = async || Ok(Cursor::new(script.to_owned()));
+        let job = submit(&mut client, Kind::Sql, open, arguments, submission).await?;
+        // Only the first job starts from the savepoint.
+        args.start = StartArgs { max_parallelism: args.start.max_parallelism, ..<_>::default() };
         if args.detached {
             return text::print(job.id).map(|_| Outcome::Finished);
         }
-        Attached::new(&args.cluster, job).follow(connection, OnInterrupt::Cancel).await
+        Attached::new(job).follow(client, OnInterrupt::Cancel).await
     })
 }
 
-/// Uploads an artifact unless the job manager has it.
-async fn upload(
-    connection: &Connection,
+/// Submits the program that `open` reads. The id is made here, so that however often a change of
+/// leader has this repeated, it starts one job.
+pub async fn submit<R: AsyncRead + Unpin + Send + 'static>(
+    client: &mut Client,
     kind: Kind,
-    mut content: impl AsyncRead + AsyncSeek + Unpin + Send + 'static,
+    open: impl AsyncFn() -> std::io::Result<R>,
     arguments: Vec<String>,
-) -> Result<Program> {
-    let id = ArtifactId { hash: artifacts::hash(&mut content).await.or_cannot("read", "the job")? };
-    if !connection.jobs().has_artifact(id.clone()).await?.get_ref().is_present {
-        content.rewind().await.or_cannot("read", "the job")?;
-        // A failed read ends the stream early, which the hash then shows.
-        let chunks =
-            artifacts::chunks(content).scan((), |(), chunk| std::future::ready(chunk.ok()));
-        if *connection.jobs().upload_artifact(chunks).await?.get_ref() != id {
-            let message = "the job changed or could not be read during its upload. Submit it again";
-            return Err(Error::Invalid(message.into()));
-        }
-    }
-    Ok(Program { kind: kind.into(), artifact: id.hash, arguments, working_folder: absolute(".")? })
-}
-
-async fn submit(connection: &Connection, submission: Submission) -> Result<JobStatus> {
-    let submitted = connection.jobs().submit(submission).await.map_err(Error::from);
-    let job = submitted.map_err(|error| match error.is_transient() {
+    submission: Submission,
+) -> Result<JobStatus> {
+    let hash = async { artifacts::hash(open().await?).await }.await.or_cannot("read", "the job")?;
+    let (artifact, working_folder) = (hash.clone(), absolute(".")?);
+    let program = Some(Program { kind: kind.into(), artifact, arguments, working_folder });
+    let id = uuid::Uuid::new_v4().simple().to_string();
+    let submission = Submission { program, id: Some(id.clone()), ..submission };
+    let submitted = client.call(async |connection| {
+        upload(&connection, &hash, open().await.or_cannot("read", "the job")?).await?;
+        Ok(connection.jobs().submit(submission.clone()).await?.into_inner())
+    });
+    submitted.await.map_err(|error| match error.is_transient() {
         true => Error::Unavailable(format!(
-            "{error}. The job may have been accepted: check `millrace list` before submitting again"
+            "{error}. The job may have been accepted: check `millrace status {id}` before \
+             submitting it again"
         )),
         false => error,
-    });
-    Ok(job?.into_inner())
+    })
 }
 
-fn absolute(location: &str) -> Result<String> {
-    let unsupported = || Error::Invalid(format!("`{location}` is neither a path nor a file: URL"));
-    let path = local_path(location).ok_or_else(unsupported)?;
-    Ok(std::path::absolute(path).or_cannot("find", location)?.display().to_string())
+/// Uploads an artifact unless the leader has it.
+async fn upload(
+    connection: &Connection,
+    hash: &str,
+    content: impl AsyncRead + Send + 'static,
+) -> Result<()> {
+    let id = ArtifactId { hash: hash.to_owned() };
+    if connection.jobs().has_artifact(id.clone()).await?.get_ref().is_present {
+        return Ok(());
+    }
+    let chunks = artifacts::upload_chunks(content);
+    if *connection.bulk().jobs().upload_artifact(chunks).await?.get_ref() != id {
+        let message = "the job changed or could not be read during its upload. Submit it again";
+        return Err(Error::Invalid(message.into()));
+    }
+    Ok(())
+}
+
+/// A path or URL as any other process on this host would find it.
+pub fn absolute(location: &str) -> Result<String> {
+    Ok(location.parse::<Location>()?.absolute()?.to_string())
 }

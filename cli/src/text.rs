@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
 use comfy_table::{Table, presets};
-use millrace_proto::{JobState, JobStatus, Overview};
+use millrace_proto::{JobState, JobStatus, Member, Overview};
 use millrace_runtime::{IoContext, Result, progress, time};
 
 /// Prints a line. A reader that has gone, as `head` does, is no error.
@@ -35,12 +35,35 @@ pub fn list(overview: &Overview) -> String {
     }));
     let hosts = &overview.task_managers;
     format!(
-        "{}\nTask managers: {}; free slots: {} of {}.",
+        "{}\nTask managers: {}; free slots: {} of {}.{}",
         if table.is_empty() { "No jobs.".into() } else { table.trim_fmt() },
         hosts.len(),
         hosts.iter().map(|host| host.free_slots).sum::<u32>(),
         hosts.iter().flat_map(|host| &host.registration).map(|host| host.slots).sum::<u32>(),
+        members(overview),
     )
+}
+
+/// A line on the job managers, if there are several.
+fn members(overview: &Overview) -> String {
+    let members = overview.members.iter().map(|member| match member {
+        Member { url, is_leader: true, .. } => format!("{url} (leader)"),
+        Member { url, is_reachable: false, .. } => format!("{url} (out of reach)"),
+        Member { url, .. } => url.clone(),
+    });
+    match members.collect::<Vec<_>>() {
+        several if several.len() > 1 => format!("\nJob managers: {}.", several.join(", ")),
+        _ => String::new(),
+    }
+}
+
+/// The job's parallelism, with the range in which it follows the free slots.
+pub fn parallelism(job: &JobStatus) -> String {
+    match (job.parallelism, job.min_parallelism, job.max_parallelism) {
+        (now, min, max) if min < max => format!("{now} ({min} to {max})"),
+        (now, wanted, _) if now != wanted => format!("{now} (to be {wanted})"),
+        (now, ..) => now.to_string(),
+    }
 }
 
 /// All that is known about a job.
@@ -53,7 +76,7 @@ pub fn status(job: &JobStatus) -> String {
     row("Submitted", instant(job.submitted_at));
     row("Net time", net_time(job));
     let workers = job.workers.iter().map(|w| format!("; {} on {}", w.slots, w.task_manager));
-    row("Parallelism", format!("{}{}", job.parallelism, workers.collect::<String>()));
+    row("Parallelism", format!("{}{}", parallelism(job), workers.collect::<String>()));
     row("Rows", progress::summary(&figures));
     if let Some(split) = progress::slowest_split(&figures) {
         let watermark = progress::show_watermark(split.watermark);
@@ -64,7 +87,11 @@ pub fn status(job: &JobStatus) -> String {
         format!("; the latest is {}, at {at}: {} bytes in {took} ms", last.id, last.bytes)
     });
     row("Checkpoints", format!("{}{}", job.completed_checkpoints, latest.unwrap_or_default()));
+    if let Some(failure) = &job.checkpoint_failure {
+        row("Checkpoints failing", format!("{}: {}", instant(failure.at), failure.message));
+    }
     row("Checkpoint folder", job.checkpoint_folder.clone());
+    job.last_savepoint.iter().for_each(|path| row("Savepoint", path.clone()));
     row("Restarts", job.restarts.to_string());
     for failure in &job.failures {
         row("Failure", format!("{}: {}", instant(failure.at), failure.message));
@@ -78,7 +105,7 @@ pub fn state(job: &JobStatus) -> String {
     match (job.state(), job.restart_at) {
         (JobState::Waiting, _) => format!(
             "{name} for slots: the job needs {} and lacks {}. Add some with `millrace taskmanager`",
-            job.parallelism, job.missing_slots
+            job.min_parallelism, job.missing_slots
         ),
         (_, Some(at)) => format!("{name} in {}", seconds(at.saturating_sub(now()))),
         _ => name.into(),
@@ -88,6 +115,7 @@ pub fn state(job: &JobStatus) -> String {
 /// The closing words on a job that has ended.
 pub fn summary(job: &JobStatus) -> String {
     let ending = match job.state() {
+        JobState::Finished if job.was_stopped => "was stopped after",
         JobState::Finished => "finished in",
         JobState::Failed => "failed after",
         _ => "was cancelled after",
@@ -100,7 +128,9 @@ pub fn summary(job: &JobStatus) -> String {
         job.completed_checkpoints,
         job.restarts
     );
-    if job.state() != JobState::Finished && job.last_checkpoint.is_some() {
+    if let Some(path) = job.last_savepoint.as_ref().filter(|_| job.was_stopped) {
+        text += &format!("\nTo go on from its savepoint: --from-savepoint {path}");
+    } else if job.state() != JobState::Finished && job.last_checkpoint.is_some() {
         let folder = &job.checkpoint_folder;
         text += &format!("\nTo go on from its last checkpoint: --from-savepoint {folder}");
     }

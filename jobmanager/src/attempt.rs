@@ -1,98 +1,170 @@
-//! One attempt of a job: starts its workers, steers them, and sees them end.
+//! One attempt of a job: steers its workers, readies the next ones for a move, and sees them end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use millrace_proto::{Assignment, JobRecord, JobStatus};
-use millrace_runtime::Result;
+use futures::FutureExt;
+use millrace_proto::{Checkpoint, JobRecord, JobStatus};
 use millrace_runtime::checkpoint::{CheckpointKey, Storage};
-use millrace_runtime::control::{self, Entry, Outcome, Plan};
+use millrace_runtime::control::{self, Entry, Outcome, Plan, Recorder, Remote, WorkerLink};
+use millrace_runtime::{Error, Result};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
-use crate::driver::Cluster;
-use crate::hosts::Process;
-use crate::output::OutputLog;
+use crate::crew::Crew;
+use crate::leader::Leader;
 use crate::scheduler::{Ending, Event};
 
 /// For a worker to write its last output and close its state.
 const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(10);
 /// Long enough to tell a worker that has died from one that has to be killed.
-const GRACE_OTHERWISE: Duration = Duration::from_millis(500);
+const GRACE_OTHERWISE: Duration = Duration::from_millis(300);
+const STORAGE_RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Workers, with the links to them.
+pub type Linked = (Crew, Vec<WorkerLink>);
 
 pub struct Attempt {
-    pub cluster: Cluster,
-    pub record: JobRecord,
+    pub leader: Leader,
     pub status: JobStatus,
-    pub output: Arc<OutputLog>,
+    pub epoch: u64,
     pub abort: CancellationToken,
+}
+
+/// The scheduler's orders to move, and the workers that have been started for the latest.
+pub struct Moves {
+    pub orders: UnboundedReceiver<JobRecord>,
+    pub standby: Option<Linked>,
 }
 
 impl Attempt {
     /// Always ends with [`Event::Ended`].
-    pub async fn run(self) {
-        let mut workers = Vec::new();
-        let ending = match self.steer(&mut workers).await {
-            Ok(Outcome::Finished) => Ending::Finished(crate::now()),
-            Ok(_) => Ending::Aborted,
-            Err(error) if error.is_transient() => Ending::Transient(error.to_string()),
-            Err(error) => Ending::Fatal(error.to_string()),
+    pub async fn run(self, (crew, mut links): Linked, mut entry: Entry, mut moves: Moves) {
+        let outcome = loop {
+            let steered = self.abort.run_until_cancelled(self.steer(links, entry, &mut moves));
+            match steered.await.unwrap_or(Ok(Outcome::Cancelled)) {
+                Err(error) if error.is_transient() && crew.has_broken_link() => {
+                    self.give_up_move(&mut moves, &error);
+                    (links, entry) = (crew.relink(), Entry::Adopt);
+                }
+                outcome => break outcome,
+            }
         };
-        self.cluster.tables.close(&self.status.id);
-        let has_finished = matches!(ending, Ending::Finished(_));
-        let grace = if has_finished { GRACE_AFTER_SUCCESS } else { GRACE_OTHERWISE };
-        let exits = join_all(workers.into_iter().map(|worker| worker.exit(grace))).await;
-        let crash = exits.into_iter().flatten().find_map(|exit| exit.crash);
-        let ending = match (self.output.take_failure(), ending, crash) {
-            (Some(error), ..) => Ending::Fatal(format!("the job's output was lost: {error}")),
-            (None, Ending::Transient(_), Some(crash)) => Ending::Crashed(crash),
-            (None, ending, _) => ending,
+        let (ending, grace) = match outcome {
+            Ok(Outcome::Suspended) => {
+                self.leader.hand_over(self.ended(Ending::Suspended), moves.standby);
+                crew.disband(GRACE_AFTER_SUCCESS).await;
+                return;
+            }
+            Ok(Outcome::Finished) => (Ending::Finished(crate::now()), GRACE_AFTER_SUCCESS),
+            Ok(Outcome::Stopped) => (Ending::Stopped(crate::now()), GRACE_AFTER_SUCCESS),
+            Ok(Outcome::Cancelled) => (Ending::Aborted, GRACE_OTHERWISE),
+            Err(cause) if cause.is_transient() => {
+                (Ending::Transient(cause.to_string()), GRACE_OTHERWISE)
+            }
+            Err(cause) => (Ending::Fatal(cause.to_string()), GRACE_OTHERWISE),
         };
-        self.cluster.tell(Event::Ended { job: self.status.id, epoch: self.record.epoch, ending });
+        drop(moves);
+        let ending = match (ending, crew.disband(grace).await) {
+            (Ending::Transient(_), Some(crash)) => Ending::Crashed(crash),
+            (ending, _) => ending,
+        };
+        self.leader.tell(self.ended(ending));
     }
 
-    async fn steer(&self, workers: &mut Vec<Process>) -> Result<Outcome> {
-        let (status, epoch) = (&self.status, self.record.epoch);
-        let description = self.record.description.clone().unwrap_or_default();
-        let storage = Storage::open(&status.checkpoint_folder.parse()?)?;
-        let checkpoint = match (storage.latest().await?, status.last_checkpoint) {
-            (None, Some(last)) => Some(storage.load(CheckpointKey { epoch, id: last.id }).await?),
-            (latest, _) => latest,
+    async fn steer(
+        &self,
+        mut links: Vec<WorkerLink>,
+        entry: Entry,
+        moves: &mut Moves,
+    ) -> Result<Outcome> {
+        let (job, epoch) = (&self.status.id, self.epoch);
+        let (remote, requests) = self.leader.controls.open(job, &mut links);
+        let record = self.leader.record(job).await?;
+        let description = record.description.clone().unwrap_or_default();
+        let storage = Storage::open(&self.status.checkpoint_folder.parse()?)?;
+        let checkpoint = loop {
+            match recorded(&storage, &record).await {
+                // Running workers ride out an outage of the store.
+                Err(error) if error.is_transient() && entry == Entry::Adopt => {
+                    tokio::time::sleep(STORAGE_RETRY_PAUSE).await;
+                }
+                loaded => break loaded?,
+            }
         };
-        let is_restart = status.restarts > 0 || status.last_checkpoint.is_some();
         let plan = Plan {
-            lineage: self.record.lineage.clone(),
-            epoch: epoch.max(checkpoint.as_ref().map_or(0, |last| last.epoch + 1)),
+            lineage: record.lineage,
+            epoch,
             fingerprint: description.fingerprint,
+            storage: Some(storage.clone()),
             checkpoint,
-            entry: if is_restart { Entry::Restart } else { Entry::First },
-            timeout: Duration::from_millis(description.checkpoint_timeout_ms),
-            record: Arc::new(|_| Box::pin(async { Ok(()) })),
-            storage: Some(storage),
+            entry,
             interval: Duration::from_millis(description.checkpoint_interval_ms),
+            timeout: Duration::from_millis(description.checkpoint_timeout_ms),
             retained: description.retained_checkpoints.max(1) as usize,
+            record: self.recorder(),
         };
-        let assignment = Assignment {
-            job: status.id.clone(),
-            checkpoint_folder: status.checkpoint_folder.clone(),
-            has_peers: status.workers.len() > 1,
+        let observe = |update| self.leader.tell(Event::Updated { job: job.clone(), epoch, update });
+        let obey_moves = async {
+            while let Some(next) = moves.orders.recv().await {
+                let (_, links) = moves.standby.insert(Crew::start(&self.leader.hosts, &next));
+                if let Err(error) = self.suspend_for(links, &next, &storage, &remote).await {
+                    self.give_up_move(moves, &error);
+                }
+            }
+            std::future::pending().await
         };
-        let mut links = Vec::new();
-        for worker in &status.workers {
-            let program = self.record.program.clone().unwrap_or_default();
-            let (process, link) = self.cluster.hosts.start_worker(
-                &worker.task_manager,
-                worker.slots,
-                program,
-                assignment.clone(),
-            );
-            workers.push(process);
-            links.push(link);
+        tokio::select! {
+            biased;
+            outcome = control::run_attempt(plan, links, requests, &self.abort, observe) => outcome,
+            never = obey_moves => never,
         }
-        self.cluster.tables.open(&status.id, &mut links);
-        control::run_attempt(plan, links, control::remote().1, &self.abort, |update| {
-            self.cluster.tell(Event::Updated { job: status.id.clone(), epoch, update });
-        })
-        .await
     }
+
+    /// The next workers fetch the state while the job runs, so that little is left for the pause.
+    async fn suspend_for(
+        &self,
+        links: &mut [WorkerLink],
+        next: &JobRecord,
+        storage: &Storage,
+        remote: &Remote,
+    ) -> Result<()> {
+        if !links.is_empty() {
+            // A later checkpoint may have replaced this one meanwhile.
+            if let Ok(Some(older)) = recorded(storage, next).await {
+                control::prefetch(links, storage, &older).await?;
+            }
+            remote.checkpoint().await?;
+            let record = self.leader.record(&self.status.id).await?;
+            let newer = recorded(storage, &record).await.ok().flatten().unwrap_or_default();
+            control::prefetch(links, storage, &newer).await?;
+        }
+        remote.suspend().await.map(drop)
+    }
+
+    fn give_up_move(&self, moves: &mut Moves, cause: &Error) {
+        if let Some((Crew { epoch, .. }, _)) = moves.standby.take() {
+            let (job, cause) = (self.status.id.clone(), cause.to_string());
+            self.leader.tell(Event::MoveFailed { job, epoch, cause });
+        }
+    }
+
+    fn recorder(&self) -> Recorder {
+        let (leader, job) = (self.leader.clone(), self.status.id.clone());
+        Arc::new(move |checkpoint| {
+            leader.ask(Event::Completed { job: job.clone(), checkpoint }).boxed()
+        })
+    }
+
+    fn ended(&self, ending: Ending) -> Event {
+        Event::Ended { job: self.status.id.clone(), epoch: self.epoch, ending }
+    }
+}
+
+/// The checkpoint that the record names.
+async fn recorded(storage: &Storage, record: &JobRecord) -> Result<Option<Checkpoint>> {
+    let Some(key) = record.checkpoint else { return Ok(None) };
+    let mut checkpoint = storage.load(CheckpointKey { epoch: key.epoch, id: key.id }).await?;
+    checkpoint.states.retain(|state| !record.dropped_state.contains(&state.operator));
+    Ok(Some(checkpoint))
 }

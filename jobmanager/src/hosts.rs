@@ -1,143 +1,189 @@
-//! The connected task managers, and the processes that they run for this job manager.
+//! The task managers of one leader, and the processes that it expects of them.
+//!
+//! A process outlives any connection. Whenever its task manager registers, what that runs is
+//! compared with what is expected: the missing count as ended, and the surplus are stopped.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use millrace_proto::task_manager_command::Kind;
 use millrace_proto::{
-    Assignment, ProcessExit, Program, StartProcess, StopProcess, TaskManagerCommand, WorkerCommand,
-    WorkerEvent,
+    Arrival, ProcessExit, StartProcess, StopProcess, TaskManagerCommand, WorkerCommand, WorkerEvent,
 };
-use millrace_runtime::Error;
-use millrace_runtime::control::WorkerLink;
-use millrace_runtime::worker::failure_event;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// Covers the download of the job's artifact.
-pub const START_TIMEOUT: Duration = Duration::from_secs(120);
-
-type WorkerEvents = BoxStream<'static, WorkerEvent>;
-
-/// By task manager.
 #[derive(Clone, Default)]
-pub struct Hosts(Arc<Mutex<HashMap<String, Host>>>);
+pub struct Hosts(Arc<Mutex<Table>>);
 
-struct Host {
-    commands: UnboundedSender<TaskManagerCommand>,
-    processes: HashMap<String, Started>,
+#[derive(Default)]
+struct Table {
+    /// By task manager, while it is connected.
+    sessions: HashMap<String, (u64, UnboundedSender<TaskManagerCommand>)>,
+    last_session: u64,
+    /// By id.
+    processes: HashMap<String, Expected>,
+    is_closed: bool,
 }
 
-struct Started {
+struct Expected {
+    task_manager: String,
     exit: oneshot::Sender<ProcessExit>,
-    /// A worker's ends of its link, until it attaches.
-    link: Option<(oneshot::Sender<WorkerEvents>, UnboundedReceiver<WorkerCommand>)>,
+    /// The grace with which it was told to stop.
+    stop: Option<Duration>,
+    /// A worker's newest connection, until somebody takes it.
+    attachment: Option<Attachment>,
+    taker: Option<oneshot::Sender<Attachment>>,
+    /// Ends the newest connection when there is a newer one.
+    supersede: Option<DropGuard>,
 }
 
-/// A process on a task manager. Dropping this kills it.
+/// One connection of a worker.
+pub struct Attachment {
+    pub events: BoxStream<'static, WorkerEvent>,
+    /// Takes the commands that are to go down it.
+    pub commands: oneshot::Sender<UnboundedReceiver<WorkerCommand>>,
+}
+
+/// A process on a task manager. Dropping this kills it, unless the leader has stepped down.
 pub struct Process {
+    hosts: Hosts,
     id: String,
-    /// Absent if the task manager had already left. Weak, so that leaving ends its stream.
-    commands: Option<mpsc::WeakUnboundedSender<TaskManagerCommand>>,
     exit: oneshot::Receiver<ProcessExit>,
 }
 
 impl Hosts {
-    /// Adds a task manager, and returns what is to be sent to it.
-    pub fn join(&self, id: &str) -> UnboundedReceiver<TaskManagerCommand> {
-        let (commands, queued) = mpsc::unbounded_channel();
-        let _ = commands.send(TaskManagerCommand { kind: Some(Kind::Registered(id.to_owned())) });
-        self.0.lock().insert(id.to_owned(), Host { commands, processes: HashMap::new() });
-        queued
+    /// Returns the number of a task manager's new session, and what is to be sent to it.
+    pub fn connect(&self, arrival: &Arrival) -> (u64, UnboundedReceiver<TaskManagerCommand>) {
+        let ((commands, queued), mut table) = (mpsc::unbounded_channel(), self.0.lock());
+        table.last_session += 1;
+        let session = table.last_session;
+        if !table.is_closed {
+            table.sessions.insert(arrival.id.clone(), (session, commands));
+        }
+        table.processes.retain(|id, expected| {
+            expected.task_manager != arrival.id || arrival.processes.contains(id)
+        });
+        for id in &arrival.processes {
+            let stop = table.processes.get(id).map_or(Some(Duration::ZERO), |known| known.stop);
+            stop.into_iter().for_each(|grace| table.send_stop(&arrival.id, id, grace));
+        }
+        (session, queued)
     }
 
-    pub fn leave(&self, id: &str) {
-        self.0.lock().remove(id);
+    pub fn disconnect(&self, task_manager: &str, session: u64) {
+        self.0.lock().sessions.retain(|id, (open, _)| id != task_manager || *open != session);
     }
 
-    pub fn exited(&self, task_manager: &str, exit: ProcessExit) {
-        let mut hosts = self.0.lock();
-        let host = hosts.get_mut(task_manager);
-        if let Some(started) = host.and_then(|host| host.processes.remove(&exit.process)) {
-            let _ = started.exit.send(exit);
+    /// Takes a task manager's processes as ended.
+    pub fn dismiss(&self, task_manager: &str) {
+        let mut table = self.0.lock();
+        let lost = table.processes.extract_if(|_, expected| expected.task_manager == task_manager);
+        for id in lost.map(|(id, _)| id).collect::<Vec<_>>() {
+            // It may have connected again this moment.
+            table.send_stop(task_manager, &id, Duration::ZERO);
         }
     }
 
-    /// Connects a worker to its link, unless nobody is waiting for it any more.
+    /// Leaves all processes running, for the next leader.
+    pub fn close(&self) {
+        *self.0.lock() = Table { is_closed: true, ..Table::default() };
+    }
+
+    pub fn exited(&self, exit: ProcessExit) {
+        if let Some(expected) = self.0.lock().processes.remove(&exit.process) {
+            let _ = expected.exit.send(exit);
+        }
+    }
+
+    pub fn is_expected(&self, process: &str) -> bool {
+        self.0.lock().processes.get(process).is_some_and(|expected| expected.stop.is_none())
+    }
+
+    /// Offers a worker's connection to its attempt. The answer is the commands to send down it.
     pub fn attach(
         &self,
         process: &str,
-        events: WorkerEvents,
-    ) -> Option<UnboundedReceiver<WorkerCommand>> {
-        let mut hosts = self.0.lock();
-        let started = hosts.values_mut().find_map(|host| host.processes.get_mut(process))?;
-        let (attached, commands) = started.link.take()?;
-        attached.send(events).ok().map(|()| commands)
+        events: BoxStream<'static, WorkerEvent>,
+    ) -> oneshot::Receiver<UnboundedReceiver<WorkerCommand>> {
+        let ((commands, answer), superseded) = (oneshot::channel(), CancellationToken::new());
+        if let Some(expected) = self.0.lock().processes.get_mut(process) {
+            expected.supersede = Some(superseded.clone().drop_guard());
+            let events = events.take_until(superseded.cancelled_owned()).boxed();
+            expected.attachment = Some(Attachment { events, commands });
+            expected.hand_over();
+        }
+        answer
     }
 
-    /// Starts a process that describes its job and exits.
-    pub fn describe(&self, task_manager: &str, program: Program) -> Process {
-        self.start(task_manager, program, None, None)
+    pub fn start(&self, task_manager: &str, start: StartProcess) -> Process {
+        let process = self.expect(task_manager, start.process.clone());
+        let mut table = self.0.lock();
+        if !table.send(task_manager, Kind::Start(start)) {
+            table.processes.remove(&process.id);
+        }
+        process
     }
 
-    /// Starts a worker. The link can be used at once, and ends if the worker never attaches.
-    pub fn start_worker(
-        &self,
-        task_manager: &str,
-        slots: u32,
-        program: Program,
-        assignment: Assignment,
-    ) -> (Process, WorkerLink) {
-        let (commands, queued) = mpsc::unbounded_channel();
-        let (attach, attached) = oneshot::channel::<WorkerEvents>();
-        let name = format!("the worker on task manager {task_manager}");
-        let too_slow = failure_event(&Error::Invalid(format!(
-            "{name} did not start within {} s. Check that the job builds its graph without waiting",
-            START_TIMEOUT.as_secs()
-        )));
-        let events = tokio::time::timeout(START_TIMEOUT, attached).map(|attached| match attached {
-            Ok(Ok(events)) => events,
-            Ok(Err(_)) => stream::empty().boxed(),
-            Err(_) => stream::iter([too_slow]).boxed(),
-        });
-        let process = self.start(task_manager, program, Some(assignment), Some((attach, queued)));
-        (process, WorkerLink { name, slots, commands, events: events.flatten_stream().boxed() })
+    /// A process that an earlier leader started.
+    pub fn expect(&self, task_manager: &str, id: String) -> Process {
+        let ((exit, exited), task_manager) = (oneshot::channel(), task_manager.to_owned());
+        let (stop, attachment, taker, supersede) = Default::default();
+        let expected = Expected { task_manager, exit, stop, attachment, taker, supersede };
+        self.0.lock().processes.insert(id.clone(), expected);
+        Process { hosts: self.clone(), id, exit: exited }
+    }
+}
+
+impl Table {
+    fn send(&self, task_manager: &str, kind: Kind) -> bool {
+        let session = self.sessions.get(task_manager);
+        session.is_some_and(|(_, to)| to.send(TaskManagerCommand { kind: Some(kind) }).is_ok())
     }
 
-    fn start(
-        &self,
-        task_manager: &str,
-        program: Program,
-        assignment: Option<Assignment>,
-        link: Option<(oneshot::Sender<WorkerEvents>, UnboundedReceiver<WorkerCommand>)>,
-    ) -> Process {
-        let (id, (exit, exited)) = (crate::new_id(), oneshot::channel());
-        let commands = self.0.lock().get_mut(task_manager).map(|host| {
-            host.processes.insert(id.clone(), Started { exit, link });
-            let start = StartProcess { process: id.clone(), program: Some(program), assignment };
-            let _ = host.commands.send(TaskManagerCommand { kind: Some(Kind::Start(start)) });
-            host.commands.downgrade()
-        });
-        Process { id, commands, exit: exited }
+    fn send_stop(&self, task_manager: &str, process: &str, grace: Duration) {
+        let stop = StopProcess { process: process.to_owned(), grace_ms: grace.as_millis() as u64 };
+        self.send(task_manager, Kind::Stop(stop));
+    }
+}
+
+impl Expected {
+    fn hand_over(&mut self) {
+        if let Some(taker) = self.taker.take_if(|_| self.attachment.is_some()) {
+            self.attachment = self.attachment.take().and_then(|newest| taker.send(newest).err());
+        }
     }
 }
 
 impl Process {
-    /// Waits for the process to end, and has it killed if it takes longer than `grace`. `None` if
-    /// its task manager is lost.
+    /// A worker's next connection. It fails if the process ends first.
+    pub fn attachment(&self) -> oneshot::Receiver<Attachment> {
+        let (taker, attachment) = oneshot::channel();
+        if let Some(expected) = self.hosts.0.lock().processes.get_mut(&self.id) {
+            expected.taker = Some(taker);
+            expected.hand_over();
+        }
+        attachment
+    }
+
+    /// Asks the process to end, and has it killed if it takes longer than `grace`. `None` if its
+    /// task manager or the report of its end is lost.
     pub async fn exit(mut self, grace: Duration) -> Option<ProcessExit> {
         self.stop(grace);
         (&mut self.exit).await.ok()
     }
 
     fn stop(&self, grace: Duration) {
-        if let Some(commands) = self.commands.as_ref().and_then(|commands| commands.upgrade()) {
-            let stop = StopProcess { process: self.id.clone(), grace_ms: grace.as_millis() as u64 };
-            let _ = commands.send(TaskManagerCommand { kind: Some(Kind::Stop(stop)) });
+        let mut table = self.hosts.0.lock();
+        if let Some(expected) = table.processes.get_mut(&self.id) {
+            expected.stop = Some(grace);
+            let task_manager = expected.task_manager.clone();
+            table.send_stop(&task_manager, &self.id, grace);
         }
     }
 }

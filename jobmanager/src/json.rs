@@ -18,6 +18,9 @@ pub fn cluster(overview: &Overview) -> Value {
         "jobs-finished": count(JobState::Finished),
         "jobs-cancelled": count(JobState::Canceled),
         "jobs-failed": count(JobState::Failed),
+        "jobmanagers": Value::from_iter(overview.members.iter().map(|member| {
+            json!({ "url": member.url, "leader": member.is_leader, "reachable": member.is_reachable })
+        })),
         "version": env!("CARGO_PKG_VERSION"),
     })
 }
@@ -55,6 +58,11 @@ pub fn job(status: &JobStatus) -> Value {
         "name": status.name,
         "state": status.state().as_str_name(),
         "parallelism": status.parallelism,
+        "min-parallelism": status.min_parallelism,
+        "max-parallelism": status.max_parallelism,
+        "moves": status.moves,
+        "savepoint": status.last_savepoint,
+        "stopped": status.was_stopped,
         "start-time": status.submitted_at,
         "end-time": status.ended_at.map_or(-1, |at| at as i64),
         "duration": status.ended_at.unwrap_or(now).saturating_sub(status.submitted_at),
@@ -69,6 +77,8 @@ pub fn job(status: &JobStatus) -> Value {
             "folder": status.checkpoint_folder,
             "completed": status.completed_checkpoints,
             "latest": latest,
+            "failed": status.failed_checkpoints,
+            "failing": status.checkpoint_failure.as_ref().map(|failure| &failure.message),
         },
         "restarts": status.restarts,
         "restart-time": status.restart_at,
@@ -96,5 +106,6 @@ fn task_manager(status: &TaskManagerStatus) -> Value {
         "platform": registration.platform,
         "slotsNumber": registration.slots,
         "freeSlots": status.free_slots,
+        "leaving": registration.is_leaving,
     })
 }

@@ -28,3 +28,10 @@ impl CheckpointPhases {
         self.travel_ms + self.alignment_ms + self.snapshot_ms + self.upload_ms
     }
 }
+
+impl JobRecord {
+    /// The job's id.
+    pub fn id(&self) -> &str {
+        self.status.as_ref().map_or("", |status| &status.id)
+    }
+}

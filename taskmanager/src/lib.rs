@@ -1,9 +1,11 @@
 //! The task manager: offers slots to a job manager, and runs jobs' programs as child processes.
 //!
 //! It knows no operator and sees no row. It caches artifacts, starts and stops a `process` when
-//! told to, forwards its `output`, and reports how it ended. It keeps nothing that matters: when
-//! its connection ends it kills its workers and registers afresh.
+//! told to, forwards its `output`, and reports how it ended. Its workers outlive each `session`:
+//! it tells the next leader what it runs, and that one adopts or stops them.
 
+mod caches;
+mod health;
 mod output;
 mod process;
 mod session;
@@ -14,11 +16,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_runtime::cluster::artifacts::ArtifactStore;
-use millrace_runtime::cluster::{self, JobManagers, Tls, Token};
+use millrace_runtime::cluster::{self, Connection, JobManagers, Tls, Token};
 use millrace_runtime::{IoContext, Result};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::caches::Caches;
+use self::session::Processes;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// How long a task manager that is leaving looks for a leader to hand its work to.
+const LEADER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How to run a task manager.
 pub struct Config {
@@ -40,40 +49,132 @@ pub struct Config {
     pub worker_ports: RangeInclusive<u16>,
     /// The `millrace` executable, which runs SQL jobs.
     pub sql_runner: PathBuf,
+    /// `HOST:PORT` for health probes, over plain HTTP.
+    pub health_listen: Option<String>,
+    /// How long handing its work over may take.
+    pub drain_timeout: Duration,
 }
 
 /// What outlasts a connection.
 struct TaskManager {
     config: Config,
+    id: String,
+    /// The id of the last process that had the data folder.
+    predecessor: Option<String>,
     artifacts: ArtifactStore,
-    /// Holds a folder for each process.
+    /// Holds a folder for each process, and the `caches`.
     scratch: PathBuf,
+    caches: Caches,
+    /// While registered.
+    connection: watch::Sender<Option<Connection>>,
+    leaving: CancellationToken,
 }
 
-/// Serves until a job manager refuses this task manager, and waits for one that is out of reach.
-/// `on_registered` gets the id of each registration. Dropping the future kills all workers.
-pub async fn run(config: Config, mut on_registered: impl FnMut(&str)) -> Result<()> {
+/// Serves until the job managers refuse this task manager, and waits for them while they are out of
+/// reach. Once `leave` completes, it has its work moved elsewhere and returns. `on_registered` gets
+/// its id after each registration. Dropping the future kills all workers.
+pub async fn run(
+    config: Config,
+    leave: impl Future<Output = ()>,
+    on_registered: impl FnMut(&str),
+) -> Result<()> {
     let folder = std::path::absolute(&config.data_folder).or_cannot("find", &config.data_folder)?;
     let _claim = cluster::claim_data_folder(&folder)?;
     let scratch = folder.join("workers");
     // The workers of an earlier process may still be dying in there.
     let _ = std::fs::remove_dir_all(&scratch);
+    let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+    let predecessor = std::fs::read_to_string(folder.join("id")).ok();
+    std::fs::write(folder.join("id"), &id).or_cannot("write in", &folder)?;
     let artifacts = ArtifactStore::open(folder.join("artifacts"))?;
-    let manager = Arc::new(TaskManager { config, artifacts, scratch });
-    let mut pause = FIRST_PAUSE;
+    let (caches, connection, leaving) = Default::default();
+    let manager = Arc::new(TaskManager {
+        config,
+        id,
+        predecessor,
+        artifacts,
+        scratch,
+        caches,
+        connection,
+        leaving,
+    });
+    let out_of_time = async {
+        leave.await;
+        tracing::info!("handing work over");
+        manager.leaving.cancel();
+        tokio::select! {
+            () = tokio::time::sleep(manager.config.drain_timeout) => {}
+            () = manager.without_leader() => {}
+        }
+        tracing::warn!("leaving before all work is handed over; its jobs restart from checkpoints");
+    };
+    tokio::select! {
+        served = stay_registered(&manager, on_registered) => served,
+        failed = health::serve(manager.clone()) => failed,
+        () = out_of_time => Ok(()),
+    }
+}
+
+async fn stay_registered(
+    manager: &Arc<TaskManager>,
+    mut on_registered: impl FnMut(&str),
+) -> Result<()> {
+    let Config { job_managers, token, tls, .. } = &manager.config;
+    let (mut processes, mut failures) = (Processes::default(), 0);
     loop {
-        let Err(error) = session::run(&manager, |id| {
-            pause = FIRST_PAUSE;
-            on_registered(id);
-        })
-        .await;
-        if !error.is_transient() {
-            return Err(error);
+        let connected = tokio::select! {
+            connected = job_managers.connect(token, tls) => connected,
+            () = manager.leaving.cancelled(), if processes.is_empty() => return Ok(()),
+        };
+        let registered = || {
+            failures = 0;
+            on_registered(&manager.id);
+        };
+        match async { session::run(manager, connected?, &mut processes, registered).await }.await {
+            Err(error) if error.is_transient() && failures == 0 => {
+                tracing::warn!("{error}; trying again until a job manager answers");
+            }
+            Err(error) if error.is_transient() => {
+                tokio::time::sleep(LONGEST_PAUSE.min(FIRST_PAUSE * failures)).await;
+            }
+            ended => return ended,
         }
-        if pause == FIRST_PAUSE {
-            tracing::warn!("{error}; trying again until one answers");
+        manager.connection.send_replace(None);
+        failures = failures.saturating_add(1);
+    }
+}
+
+impl TaskManager {
+    /// Makes a call once registered, and again for as long as its failure may pass.
+    async fn call<T, F>(&self, call: impl Fn(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut connections = self.connection.subscribe();
+        loop {
+            let connection = connections.borrow_and_update().clone();
+            if let Some(connection) = connection {
+                tokio::select! {
+                    outcome = call(connection) => match outcome {
+                        Err(error) if error.is_transient() => tracing::debug!("{error}"),
+                        outcome => return outcome,
+                    },
+                    _ = connections.changed() => continue,
+                }
+            }
+            let _ = tokio::time::timeout(LONGEST_PAUSE, connections.changed()).await;
         }
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+
+    /// Returns once there has been no registration for a while.
+    async fn without_leader(&self) {
+        let mut connections = self.connection.subscribe();
+        loop {
+            let _ = connections.wait_for(Option::is_none).await;
+            let registered = connections.wait_for(Option::is_some);
+            if tokio::time::timeout(LEADER_PATIENCE, registered).await.is_err() {
+                return;
+            }
+        }
     }
 }

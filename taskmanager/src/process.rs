@@ -2,9 +2,9 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::pin::pin;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_proto::launch::Mode;
 use millrace_proto::program::Kind;
@@ -18,24 +18,47 @@ use millrace_runtime::{Error, IoContext, Result};
 use prost::Message;
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::output::Forwarder;
-use crate::session::Session;
+use crate::{TaskManager, caches};
 
 const DESCRIPTION_FILE: &str = "description";
 
-/// Runs a process until it ends, and kills it when `deadline` does or the future is dropped.
+/// When a process is to be killed, once it has been told to stop.
+pub struct Deadline(pub watch::Receiver<Option<Instant>>);
+
+impl Deadline {
+    /// Waits for it, and asks the process to end as soon as it is set.
+    async fn passes(&mut self, mut input: Option<&mut ChildStdin>) {
+        loop {
+            let deadline = *self.0.borrow_and_update();
+            if let Some(input) = input.take_if(|_| deadline.is_some()) {
+                let _ = input.write_all(&[0]).await;
+            }
+            let wait = deadline.map_or(Duration::MAX, |at| at - Instant::now());
+            if !matches!(tokio::time::timeout(wait, self.0.changed()).await, Ok(Ok(()))) {
+                return;
+            }
+        }
+    }
+}
+
+/// Runs a process until it ends, and kills it when `deadline` passes or the future is dropped.
+/// `host` is how other hosts reach this one.
 pub async fn run(
-    session: Arc<Session>,
+    manager: Arc<TaskManager>,
+    host: String,
     start: StartProcess,
-    deadline: impl Future<Output = ()>,
+    deadline: Deadline,
 ) -> ProcessExit {
     let mut exit = ProcessExit { process: start.process.clone(), ..ProcessExit::default() };
-    if let Err(error) = supervise(&session, start, deadline, &mut exit).await {
-        // Trouble on the way to the job manager says nothing about the job.
-        exit.crash = Some(Crash { cause: error.to_string(), was_killed: error.is_transient() });
+    if let Err(error) = supervise(&manager, &host, start, deadline, &mut exit).await {
+        // This host's trouble, such as a full disk, says nothing about the job.
+        exit.crash = Some(Crash { cause: error.to_string(), was_killed: true });
     }
     if let Some(crash) = &exit.crash {
         tracing::warn!("{}", crash.cause);
@@ -44,69 +67,76 @@ pub async fn run(
 }
 
 async fn supervise(
-    session: &Session,
+    manager: &TaskManager,
+    host: &str,
     start: StartProcess,
-    deadline: impl Future<Output = ()>,
+    mut deadline: Deadline,
     exit: &mut ProcessExit,
 ) -> Result<()> {
-    let (program, mut deadline) = (start.program.clone().unwrap_or_default(), pin!(deadline));
+    let program = start.program.clone().unwrap_or_default();
     let artifact = tokio::select! {
-        artifact = fetch(session, &program.artifact) => artifact?,
-        () = &mut deadline => return Ok(()),
+        artifact = fetch(manager, &program.artifact) => artifact?,
+        () = deadline.passes(None) => return Ok(()),
     };
-    let scratch = &session.manager.scratch;
+    let scratch = &manager.scratch;
     let folder = std::fs::create_dir_all(scratch).and_then(|()| tempfile::tempdir_in(scratch));
     let folder = folder.or_cannot("write in", scratch)?;
-    let mut child = spawn(session, &program, &artifact.path)?;
     let job = start.assignment.as_ref().map(|assignment| assignment.job.clone());
+    let cache = job.as_ref().map(|job| manager.caches.of(job, scratch)).transpose();
+    let cache = cache.or_cannot("write in", scratch)?;
+    let mut child = spawn(manager, &program, &artifact.path)?;
     if let Some(job) = &job {
         tracing::info!(job, pid = child.id(), "started a worker");
     }
     // Held to the end, since the process exits when this closes.
     let mut input = child.stdin.take();
     if let Some(input) = &mut input {
+        let mode = mode(manager, host, start, folder.path(), cache.as_deref().map(|it| it.path()));
         // If the process has died already, its exit says why.
-        let _ = input.write_all(&encode_launch(mode(session, start, folder.path()))).await;
+        let _ = input.write_all(&encode_launch(mode)).await;
     }
 
     let exited = CancellationToken::new();
-    let forwarder = Forwarder { connection: &session.connection, job, exited: &exited };
+    let forwarder = Forwarder { manager, job, exited: &exited };
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let ending = async {
         let _on_exit = exited.drop_guard_ref();
         let status = tokio::select! {
             biased;
             status = child.wait() => status.map(Some),
-            () = deadline => child.kill().await.map(|()| None),
+            () = deadline.passes(input.as_mut()) => child.kill().await.map(|()| None),
         };
         status.or_cannot("wait for", &artifact.path)
     };
     let (status, _, last_words) =
         tokio::try_join!(ending, forwarder.run(stdout, false), forwarder.run(stderr, true))?;
 
-    exit.crash = status.and_then(|status| crash(session, status, &last_words));
+    exit.crash = status.and_then(|status| crash(host, status, &last_words));
     let description = std::fs::read(folder.path().join(DESCRIPTION_FILE));
     exit.described = description.ok().and_then(|bytes| Described::decode(&bytes[..]).ok());
     tokio::task::spawn_blocking(|| drop(folder));
+    cache.into_iter().for_each(caches::release);
     Ok(())
 }
 
-async fn fetch(session: &Session, hash: &str) -> Result<Arc<Artifact>> {
-    let cache = &session.manager.artifacts;
+async fn fetch(manager: &TaskManager, hash: &str) -> Result<Arc<Artifact>> {
+    let cache = &manager.artifacts;
     if let Some(artifact) = cache.get(hash).await {
         return Ok(artifact);
     }
-    let id = ArtifactId { hash: hash.to_owned() };
-    let chunks = session.connection.hosting().download_artifact(id).await?.into_inner();
-    Some(cache.put(chunks).await?).filter(|artifact| artifact.hash == hash).ok_or_else(|| {
+    let download = manager.call(|connection| async move {
+        let id = ArtifactId { hash: hash.to_owned() };
+        cache.put(connection.bulk().hosting().download_artifact(id).await?.into_inner()).await
+    });
+    Some(download.await?).filter(|artifact| artifact.hash == hash).ok_or_else(|| {
         Error::Invalid("the job manager's copy of the job is damaged. Submit it again".into())
     })
 }
 
-fn spawn(session: &Session, program: &Program, artifact: &Path) -> Result<Child> {
+fn spawn(manager: &TaskManager, program: &Program, artifact: &Path) -> Result<Child> {
     let (executable, leading) = match program.kind() {
         Kind::Executable => (artifact, vec![]),
-        Kind::Sql => (&*session.manager.config.sql_runner, vec!["sql".as_ref(), artifact]),
+        Kind::Sql => (&*manager.config.sql_runner, vec!["sql".as_ref(), artifact]),
     };
     let submitters = Path::new(&program.working_folder);
     Command::new(executable)
@@ -126,30 +156,38 @@ fn spawn(session: &Session, program: &Program, artifact: &Path) -> Result<Child>
         .or_cannot("run", executable)
 }
 
-fn mode(session: &Session, start: StartProcess, folder: &Path) -> Mode {
-    if start.assignment.is_none() {
+/// Only a worker has a `cache`.
+fn mode(
+    manager: &TaskManager,
+    host: &str,
+    start: StartProcess,
+    folder: &Path,
+    cache: Option<&Path>,
+) -> Mode {
+    let Some(cache) = cache else {
         return Mode::DescribeTo(folder.join(DESCRIPTION_FILE).display().to_string());
-    }
-    let config = &session.manager.config;
+    };
+    let config = &manager.config;
     Mode::Worker(WorkerLaunch {
         process: start.process,
         assignment: start.assignment,
-        job_manager: session.connection.url.to_string(),
+        job_managers: config.job_managers.to_string(),
         token: config.token.reveal().to_owned(),
         tls_folder: config.tls.folder().map(|folder| folder.display().to_string()),
         folder: folder.join("state").display().to_string(),
-        bind_host: config.bind_host.as_ref().unwrap_or(&session.host).clone(),
-        advertised_host: session.host.clone(),
+        cache_folder: cache.display().to_string(),
+        bind_host: config.bind_host.as_deref().unwrap_or(host).to_owned(),
+        advertised_host: host.to_owned(),
         first_port: (*config.worker_ports.start()).into(),
         last_port: (*config.worker_ports.end()).into(),
     })
 }
 
-fn crash(session: &Session, status: ExitStatus, last_words: &str) -> Option<Crash> {
+fn crash(host: &str, status: ExitStatus, last_words: &str) -> Option<Crash> {
     if status.success() {
         return None;
     }
-    let mut cause = format!("the job's process on {} ended with {status}", session.host);
+    let mut cause = format!("the job's process on {host} ended with {status}");
     if !last_words.is_empty() {
         cause += &format!(". It last wrote:\n{last_words}");
     }

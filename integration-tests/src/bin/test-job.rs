@@ -82,9 +82,18 @@ fn stall(job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Prints numbered lines as fast as it can.
+/// Prints numbered lines as fast as it can. With `--rate`, the file `printed` says how far it is.
 fn print(job: &Job) -> Result<()> {
-    job.source("numbers", Generator::new(job.next_arg("ROWS")?, |n| format!("{n:0100}")))
-        .sink("print", Print::text());
+    let rate: Option<u64> = job.optional_arg("rate")?;
+    let mut lines = Generator::new(job.next_arg("ROWS")?, move |n| {
+        if rate.is_some() && n % 100 == 0 {
+            let _ = std::fs::write("printed", n.to_string());
+        }
+        format!("{n:0100}")
+    });
+    if let Some(rate) = rate {
+        lines = lines.rows_per_second(rate);
+    }
+    job.source("numbers", lines).sink("print", Print::text());
     Ok(())
 }

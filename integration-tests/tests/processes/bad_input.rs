@@ -111,15 +111,18 @@ fn a_checkpoint_folder_that_cannot_be_written_is_named() {
     sandbox.run("clicks -D execution.checkpointing.dir=file/inside").failed(&phrases);
     cluster.submit("clicks -D execution.checkpointing.dir=file/inside").wait().failed(&phrases);
 
-    let job = cluster.submit("test-job -- payments 1000000 1000 --output out");
+    let mut job = cluster.submit("test-job -- payments 1000000 1000 --output out");
     let running = cluster.job_when("a checkpoint", |job| job["checkpoints"]["completed"] != 0);
     let metadata = sandbox.path(checkpoint_folder(&running)).join("metadata");
     eventually("a file to take the folder's place", || {
         let _ = std::fs::remove_dir_all(&metadata);
         std::fs::write(&metadata, "").ok()
     });
-    job.wait().failed(&["checkpoint file", "metadata"]);
-    assert_eq!(failed_job(&cluster)["restarts"], 0);
+    let failing = cluster.job_when("a failure", |job| job["checkpoints"]["failing"].is_string());
+    assert!(cluster.run("status test-job").succeeded().stdout.contains("metadata"), "{failing}");
+    std::fs::remove_file(&metadata).unwrap();
+    let mended = cluster.job_when("success", |job| job["checkpoints"]["failing"].is_null());
+    assert!(mended["restarts"] == 0 && !job.has_ended(), "{mended}");
 }
 
 #[test]

@@ -133,7 +133,7 @@ fn the_token_guards_all_but_the_health_probes() {
     assert_eq!(status("PATCH", "/jobs/test-job", Some(&cluster.token)), 202);
     cluster.job_when("its end", |job| job["state"] == "CANCELED");
 
-    for server in cluster.task_managers.iter().chain([&cluster.job_manager]) {
+    for server in cluster.task_managers.iter().chain(&cluster.job_managers) {
         assert!(!(server.stdout() + &server.stderr()).contains(&cluster.token));
     }
     let file = sandbox.files("home").into_iter().find(|file| file.ends_with("millrace/token"));

@@ -77,8 +77,7 @@ fn exit_codes_tell_failures_from_mistakes_and_outages() {
     }
     assert_eq!(cluster.run("status nothing").code, Some(2));
     assert_eq!(cluster.run("list --jsno").code, Some(2));
-    cluster.job_manager.signal(rustix::process::Signal::KILL);
-    eventually("the job manager to die", || cluster.job_manager.has_ended().then_some(()));
+    cluster.kill_job_manager(0);
     assert_eq!(cluster.run("list").code, Some(3));
 }
 

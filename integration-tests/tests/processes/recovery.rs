@@ -11,10 +11,10 @@ use serde_json::Value;
 use crate::harness::{Cluster, Process, Sandbox, eventually};
 use crate::payments::assert_exact;
 
-const ROWS: u64 = 40_000;
+pub const ROWS: u64 = 40_000;
 /// Rows per second, for runs that must not end by themselves and for those that should.
-const SLOW: u64 = 1000;
-const FAST: u64 = 1_000_000;
+pub const SLOW: u64 = 1000;
+pub const FAST: u64 = 1_000_000;
 
 /// Submits a job that takes at least `seconds`.
 fn submit(cluster: &Cluster, parallelism: u32, seconds: u64) -> Process {
@@ -22,11 +22,11 @@ fn submit(cluster: &Cluster, parallelism: u32, seconds: u64) -> Process {
     cluster.submit(&format!("test-job -p {parallelism} -- payments {ROWS} {rate} --output out"))
 }
 
-fn checkpoints(job: &Value) -> u64 {
+pub fn checkpoints(job: &Value) -> u64 {
     job["checkpoints"]["completed"].as_u64().unwrap()
 }
 
-fn has_checkpoint(job: &Value) -> bool {
+pub fn has_checkpoint(job: &Value) -> bool {
     checkpoints(job) > 1
 }
 
@@ -140,17 +140,17 @@ fn a_job_waits_visibly_for_the_slots_that_it_has_lost() {
 }
 
 #[test]
-fn a_new_job_manager_resumes_the_jobs_in_its_data_folder() {
+fn a_new_job_manager_adopts_the_jobs_in_its_data_folder() {
     let sandbox = Sandbox::new();
     let mut cluster = Cluster::start(&sandbox, &[1, 2]);
     let job = submit(&cluster, 3, 5);
     cluster.job_when("a checkpoint", has_checkpoint);
-    cluster.replace_job_manager();
+    cluster.replace_job_manager(0);
     let ran = job.wait().succeeded();
-    assert!(ran.stderr.contains("the job manager was restarted"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("restarts: 0"), "{}", ran.stderr);
     assert_exact(&sandbox, "out", ROWS);
 
-    cluster.replace_job_manager();
+    cluster.replace_job_manager(0);
     assert_eq!(cluster.run("status test-job --json").json()["state"], "FINISHED");
 }
 

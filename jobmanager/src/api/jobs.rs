@@ -3,22 +3,20 @@
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use millrace_proto::jobs_server::Jobs;
 use millrace_proto::{
-    ArtifactChunk, ArtifactId, JobRef, JobStatus, Nothing, OutputRequest, Overview, Presence,
-    StoredOutput, Submission, TableKey, TableValue,
+    ArtifactChunk, ArtifactId, JobRef, JobStatus, Nothing, Output, OutputRequest, Overview,
+    Presence, RescaleRequest, SavepointPath, SavepointRequest, StopRequest, Submission, TableKey,
+    TableValue,
 };
-use millrace_runtime::Error;
 use millrace_runtime::cluster::Access;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers, READS_ONLY};
-use crate::driver::Cluster;
-use crate::scheduler::Event;
-use crate::submission;
+use crate::cluster::Cluster;
 
 #[tonic::async_trait]
 impl Jobs for Cluster {
     async fn has_artifact(&self, request: Request<ArtifactId>) -> Answer<Presence> {
-        let is_present = self.artifacts.get(&request.get_ref().hash).await.is_some();
+        let is_present = self.artifacts.store.get(&request.get_ref().hash).await.is_some();
         Ok(Response::new(Presence { is_present }))
     }
 
@@ -26,21 +24,31 @@ impl Jobs for Cluster {
         &self,
         request: Request<Streaming<ArtifactChunk>>,
     ) -> Answer<ArtifactId> {
-        let artifact = self.artifacts.put(request.into_inner()).await?;
-        Ok(Response::new(ArtifactId { hash: artifact.hash.clone() }))
+        Ok(Response::new(self.artifacts.put(request.into_inner()).await?))
     }
 
     async fn submit(&self, request: Request<Submission>) -> Answer<JobStatus> {
-        // In its own task, so that a client that hangs up leaves nothing half done.
-        let submitted = tokio::spawn(submission::submit(self.clone(), request.into_inner()));
-        Ok(Response::new(submitted.await.map_err(Error::from)??))
+        Ok(Response::new(Cluster::submit(self, request.into_inner()).await?))
     }
 
     async fn cancel(&self, request: Request<JobRef>) -> Answer<JobStatus> {
-        let status = self.find(&request.get_ref().job)?;
-        let changes = changes(self, status.id.clone());
-        self.tell(Event::Cancel { job: status.id.clone() });
-        Ok(Response::new(changes.fold(status, async |_, latest| latest).await))
+        Ok(Response::new(Cluster::cancel(self, &request.get_ref().job).await?))
+    }
+
+    async fn take_savepoint(&self, request: Request<SavepointRequest>) -> Answer<SavepointPath> {
+        Ok(Response::new(self.savepoint(request.into_inner()).await?))
+    }
+
+    async fn stop(&self, request: Request<StopRequest>) -> Answer<JobStatus> {
+        Ok(Response::new(Cluster::stop(self, request.into_inner()).await?))
+    }
+
+    async fn rescale(&self, request: Request<RescaleRequest>) -> Answer<JobStatus> {
+        Ok(Response::new(Cluster::rescale(self, request.into_inner()).await?))
+    }
+
+    async fn ping(&self, _: Request<Nothing>) -> Answer<Nothing> {
+        Ok(Response::new(Nothing {}))
     }
 
     async fn get_overview(&self, _: Request<Nothing>) -> Answer<Overview> {
@@ -49,8 +57,8 @@ impl Jobs for Cluster {
 
     async fn query_table(&self, request: Request<TableKey>) -> Answer<TableValue> {
         let TableKey { job, table, key } = request.get_ref();
-        // A client would take `Unavailable` for the job manager's own absence.
-        let json = self.tables.ask(&self.find(job)?, table, key).await;
+        // The query has waited already, and a client would repeat it after `Unavailable`.
+        let json = self.query(job, table, key).await;
         let json = json.map_err(|error| Status::failed_precondition(error.to_string()))?;
         Ok(Response::new(TableValue { json }))
     }
@@ -62,16 +70,14 @@ impl Jobs for Cluster {
         Ok(Response::new(changes(self, status.id).map(Ok).boxed()))
     }
 
-    type ReadOutputStream = Answers<StoredOutput>;
+    type ReadOutputStream = Answers<Output>;
 
     async fn read_output(&self, request: Request<OutputRequest>) -> Answer<Self::ReadOutputStream> {
-        let OutputRequest { job, from, follow, hold_back } = request.get_ref();
-        if *hold_back && request.extensions().get() != Some(&Access::Full) {
+        if request.get_ref().hold_back && request.extensions().get() != Some(&Access::Full) {
             return Err(Status::permission_denied(READS_ONLY));
         }
-        let log = self.output(&self.find(job)?.id);
-        let log = log.ok_or_else(|| Status::failed_precondition("the job has been forgotten"))?;
-        Ok(Response::new(log.read(*from, *follow, *hold_back).map_err(Status::from).boxed()))
+        let log = self.outputs.of(&self.find(&request.get_ref().job)?.id);
+        Ok(Response::new(log.read(request.into_inner()).map_err(Status::from).boxed()))
     }
 }
 

@@ -1,27 +1,31 @@
 //! gRPC and REST behind one guard.
 
+mod forward;
 mod hosting;
 mod jobs;
+mod peers;
 mod rest;
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures::stream::BoxStream;
 use millrace_proto::hosting_server::HostingServer;
 use millrace_proto::jobs_server::JobsServer;
+use millrace_proto::peers_server::PeersServer;
 use millrace_runtime::cluster::{Access, MAX_MESSAGE_BYTES, Token};
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
-use crate::driver::Cluster;
+use crate::cluster::Cluster;
 
 /// The gRPC calls that change nothing. Any call that is not listed needs the full token.
-const READING_CALLS: [&str; 4] = [
+const READING_CALLS: [&str; 5] = [
+    "/millrace.Jobs/Ping",
     "/millrace.Jobs/GetOverview",
     "/millrace.Jobs/Watch",
     "/millrace.Jobs/ReadOutput",
@@ -34,15 +38,25 @@ type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 pub fn router(cluster: Cluster, token: Token) -> Router {
     let hosting = HostingServer::new(cluster.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let peers = PeersServer::new(cluster.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    // Routes that are added after a layer are outside it.
     Routes::new(JobsServer::new(cluster.clone()))
         .add_service(hosting)
         .into_axum_router()
-        .merge(rest::router(cluster))
+        .merge(rest::router(cluster.clone()))
+        .layer(middleware::from_fn_with_state(cluster.clone(), forward::to_leader))
+        .route_service("/millrace.Peers/{call}", peers)
         .fallback(async || rest::error(StatusCode::NOT_FOUND, "there is no such endpoint"))
         .layer(middleware::from_fn_with_state(token, guard))
-        // Routes that are added after the guard are outside it.
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get("ok\n"))
+        .route("/readyz", get(readiness).with_state(cluster))
+}
+
+async fn readiness(State(cluster): State<Cluster>) -> (StatusCode, &'static str) {
+    match cluster.is_ready() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
+    }
 }
 
 async fn guard(State(token): State<Token>, mut request: Request, next: Next) -> Response {
@@ -52,10 +66,8 @@ async fn guard(State(token): State<Token>, mut request: Request, next: Next) -> 
         true => READING_CALLS.contains(&path),
         false => request.method() == Method::GET,
     };
-    let headers = request.headers();
-    let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
-    let is_grpc = header(CONTENT_TYPE).starts_with(b"application/grpc");
-    let (code, status, message) = match token.grants(header(AUTHORIZATION)) {
+    let shown = request.headers().get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+    let (code, status, message) = match token.grants(shown) {
         Some(access) if reads || access == Access::Full => {
             request.extensions_mut().insert(access);
             return next.run(request).await;
@@ -67,8 +79,15 @@ async fn guard(State(token): State<Token>, mut request: Request, next: Next) -> 
             "send the header `Authorization: Bearer TOKEN`; `millrace token` prints the token",
         ),
     };
-    if is_grpc {
-        return Status::new(code, message).into_http();
-    }
-    ([(WWW_AUTHENTICATE, "Bearer")], rest::error(status, message)).into_response()
+    let refusal = refusal(is_grpc(request.headers()), code, status, message);
+    ([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// An error in the form that the caller understands.
+fn refusal(is_grpc: bool, code: Code, status: StatusCode, message: &str) -> Response {
+    if is_grpc { Status::new(code, message).into_http() } else { rest::error(status, message) }
 }

@@ -11,9 +11,8 @@ use axum::{Json, Router};
 use millrace_proto::{JobStatus, Overview};
 use serde_json::{Value, json};
 
-use crate::driver::Cluster;
+use crate::cluster::Cluster;
 use crate::json;
-use crate::scheduler::Event;
 
 pub fn router(cluster: Cluster) -> Router {
     let view = |render: fn(&Overview) -> Value| {
@@ -37,10 +36,13 @@ async fn job(State(cluster): State<Cluster>, Path(job): Path<String>) -> Respons
 }
 
 async fn cancel(State(cluster): State<Cluster>, Path(job): Path<String>) -> Response {
-    with_job(&cluster, &job, |status| {
-        cluster.tell(Event::Cancel { job: status.id });
-        (StatusCode::ACCEPTED, Json(json!({}))).into_response()
-    })
+    match cluster.order_cancel(&job).await {
+        Ok(_) => (StatusCode::ACCEPTED, Json(json!({}))).into_response(),
+        Err(cause) if cause.is_transient() => {
+            error(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string())
+        }
+        Err(cause) => error(StatusCode::NOT_FOUND, &cause.to_string()),
+    }
 }
 
 /// The key is a parameter, since clients tidy `.` and `..` out of a path and drop an empty part.
@@ -56,7 +58,7 @@ async fn table_value(
     let Some(key) = parameters.get("key") else {
         return error(StatusCode::BAD_REQUEST, "add `?key=KEY` to the path");
     };
-    match cluster.tables.ask(&status, &table, key).await {
+    match cluster.query(&status.id, &table, key).await {
         Ok(json) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
         Err(cause) if cause.is_transient() => {
             error(StatusCode::SERVICE_UNAVAILABLE, &cause.to_string())

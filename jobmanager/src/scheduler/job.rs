@@ -1,42 +1,38 @@
 //! One job's way from submission to its end.
 
 use millrace_proto::{
-    CheckpointSummary, Crash, JobFailure, JobRecord, JobState, JobStatus, Placement,
+    CheckpointSummary, JobFailure, JobRecord, JobState, JobStatus, Placement, RecordedCheckpoint,
 };
-use millrace_runtime::control::Update;
+use millrace_runtime::control::{Completed, Update};
 
+use super::growth::Growth;
+use super::placement::{Room, total};
+use super::setbacks::Setbacks;
 use super::{Command, Ending};
 
-const FIRST_BACKOFF_MS: u64 = 100;
-const LONGEST_BACKOFF_MS: u64 = 30_000;
-/// How often workers may die with no checkpoint between, by their own doing and by any cause.
-pub(super) const MAX_OWN_CRASHES: u32 = 3;
-pub(super) const MAX_CRASHES: u32 = 10;
 const FAILURES_KEPT: usize = 16;
+const PAUSE_AFTER_FAILED_MOVE_MS: u64 = 5000;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Job {
     /// Without its status.
     record: JobRecord,
+    /// It has workers exactly while it has an attempt.
     pub status: JobStatus,
-    attempt: Option<Attempt>,
+    /// Why the attempt was aborted, if not on request.
+    loss: Option<String>,
+    /// The move under way. It is not stored: a new leader begins it again.
+    next: Option<Move>,
+    no_move_until: Option<u64>,
+    growth: Growth,
     setbacks: Setbacks,
     due: Due,
 }
 
-#[derive(Debug)]
-struct Attempt {
+#[derive(Debug, Clone)]
+struct Move {
     epoch: u64,
-    /// Why it was aborted, if not on request.
-    loss: Option<String>,
-}
-
-/// What has gone wrong since the last checkpoint.
-#[derive(Debug, Default)]
-struct Setbacks {
-    failures: u32,
-    crashes: u32,
-    own_crashes: u32,
+    workers: Vec<Placement>,
 }
 
 /// The commands that the latest event calls for.
@@ -44,6 +40,8 @@ struct Setbacks {
 struct Due {
     store: bool,
     deploy: bool,
+    adopt: bool,
+    start_move: bool,
     abort: bool,
     show: bool,
 }
@@ -51,20 +49,20 @@ struct Due {
 impl Job {
     pub fn new(mut record: JobRecord) -> Self {
         let status = record.status.take().unwrap_or_default();
-        let due = Due { store: true, ..Due::default() };
-        Self { record, status, attempt: None, setbacks: Setbacks::default(), due }
+        Self { record, status, due: Due { store: true, ..Due::default() }, ..Self::default() }
     }
 
-    pub fn recover(record: JobRecord, now: u64) -> Self {
-        let mut job = Self { due: Due { show: true, ..Due::default() }, ..Self::new(record) };
-        if !job.status.workers.is_empty() {
-            job.end(Ending::Transient("the job manager was restarted".into()), now);
-        }
-        job
+    pub fn recover(record: JobRecord) -> Self {
+        let job = Self::new(record);
+        let (adopt, abort) = (job.epoch().is_some(), job.status.state() == JobState::Cancelling);
+        Self { due: Due { adopt, abort, show: true, ..Due::default() }, ..job }
     }
 
+    /// Progress is stored only as the closing figures.
     pub fn record(&self) -> Box<JobRecord> {
-        Box::new(JobRecord { status: Some(self.status.clone()), ..self.record.clone() })
+        let mut status = self.status.clone();
+        status.progress.take_if(|_| self.status.ended_at.is_none());
+        Box::new(JobRecord { status: Some(status), ..self.record.clone() })
     }
 
     pub fn platform(&self) -> Option<&str> {
@@ -77,18 +75,37 @@ impl Job {
 
     /// Of the attempt under way.
     pub fn epoch(&self) -> Option<u64> {
-        self.attempt.as_ref().map(|attempt| attempt.epoch)
+        (!self.status.workers.is_empty()).then_some(self.record.epoch)
     }
 
-    pub fn needs_slots(&self) -> bool {
-        matches!(self.status.state(), JobState::Waiting | JobState::Restarting)
+    /// During a move, the old and the new worker share their slots: only one of them runs.
+    pub fn slots_on(&self, task_manager: &str) -> u32 {
+        let workers = self.status.workers.iter().chain(self.next.iter().flat_map(|n| &n.workers));
+        workers.filter(|w| w.task_manager == task_manager).map(|w| w.slots).max().unwrap_or(0)
+    }
+
+    pub fn can_take_slots(&self) -> bool {
+        let is_settled = self.loss.is_none() && self.next.is_none() && self.no_move_until.is_none();
+        let state = self.status.state();
+        state == JobState::Waiting || (state == JobState::Running && is_settled)
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        let times = [self.status.restart_at, self.no_move_until, self.growth.deadline()];
+        times.into_iter().flatten().min()
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
-        let Due { store, deploy, abort, show } = std::mem::take(&mut self.due);
+        let Due { store, deploy, adopt, start_move, abort, show } = std::mem::take(&mut self.due);
+        let moved = |Move { epoch, workers }| {
+            let status = Some(JobStatus { workers, ..self.status.clone() });
+            Command::Move(Box::new(JobRecord { epoch, status, ..self.record.clone() }))
+        };
         let commands = [
             store.then(|| Command::Store(self.record())),
             deploy.then(|| Command::Deploy(self.record())),
+            adopt.then(|| Command::Adopt(self.record())),
+            self.next.clone().filter(|_| start_move).map(moved),
             abort.then(|| Command::Abort(self.status.id.clone())),
             (show || store).then(|| Command::Show(Box::new(self.status.clone()))),
         ];
@@ -96,39 +113,91 @@ impl Job {
     }
 
     pub fn wake(&mut self, now: u64) {
+        self.no_move_until.take_if(|until| *until <= now);
         if self.status.restart_at.is_some_and(|at| at <= now) {
             self.enter(JobState::Waiting);
         }
     }
 
-    pub fn wait_for(&mut self, missing_slots: u32) {
-        self.due.show |= self.status.missing_slots != missing_slots;
-        self.status.missing_slots = missing_slots;
+    pub fn fit(&mut self, room: Room, now: u64) {
+        let offered = if let Room::CouldUse(workers) = &room { Some(total(workers)) } else { None };
+        let may_grow = self.growth.is_due(offered, now);
+        let missing = if let Room::Lacks(missing) = room { missing } else { 0 };
+        self.due.show |= std::mem::replace(&mut self.status.missing_slots, missing) != missing;
+        let workers = match room {
+            Room::Needs(workers) => workers,
+            Room::CouldUse(workers) if may_grow => workers,
+            _ => return,
+        };
+        self.record.issued_epoch = now.max(self.record.issued_epoch + 1);
+        let next = Move { epoch: self.record.issued_epoch, workers };
+        if self.epoch().is_none() {
+            return self.deploy(next, now);
+        }
+        self.next = Some(next);
+        (self.due.store, self.due.start_move) = (true, true);
     }
 
-    pub fn deploy(&mut self, workers: Vec<Placement>, now: u64) {
-        self.record.epoch = now.max(self.record.epoch + 1);
-        self.attempt = Some(Attempt { epoch: self.record.epoch, loss: None });
-        self.status.workers = workers;
+    fn deploy(&mut self, Move { epoch, workers }: Move, now: u64) {
+        if total(&workers) < self.status.parallelism.min(self.status.max_parallelism) {
+            self.growth.note_loss(now);
+        }
+        self.record.epoch = epoch;
+        (self.status.parallelism, self.status.workers) = (total(&workers), workers);
         self.enter(JobState::Deploying);
         self.due.deploy = true;
     }
 
     pub fn lose(&mut self, task_manager: &str, cause: &str) {
-        let is_hit = self.status.workers.iter().any(|worker| worker.task_manager == task_manager);
-        if let Some(attempt) = self.attempt.as_mut().filter(|_| is_hit) {
-            attempt.loss.get_or_insert_with(|| cause.to_owned());
-            self.due.abort = true;
+        let is_hit = |workers: &[Placement]| workers.iter().any(|w| w.task_manager == task_manager);
+        if let Some(next) = self.next.as_mut().filter(|next| is_hit(&next.workers)) {
+            next.workers.clear();
+        }
+        if is_hit(&self.status.workers) {
+            self.loss.get_or_insert_with(|| cause.to_owned());
+            // Storing first keeps a leader that is itself cut off from ending a healthy attempt.
+            (self.due.store, self.due.abort) = (true, true);
         }
     }
 
     pub fn cancel(&mut self, now: u64) {
-        if self.attempt.is_some() {
+        if self.epoch().is_some() {
             self.enter(JobState::Cancelling);
             self.due.abort = true;
         } else if !self.status.state().has_ended() {
             self.close(JobState::Canceled, now);
         }
+    }
+
+    pub fn rescale(&mut self, min: u32, max: u32) {
+        (self.status.min_parallelism, self.status.max_parallelism) = (min, max);
+        (self.no_move_until, self.due.store) = (None, true);
+    }
+
+    /// Gives up the move to `epoch`.
+    pub fn stay(&mut self, epoch: u64, cause: &str, now: u64) {
+        if self.next.take_if(|next| next.epoch == epoch).is_some() {
+            self.no_move_until = Some(now + PAUSE_AFTER_FAILED_MOVE_MS);
+            self.status.failed_moves += 1;
+            self.note(format!("the job could not move to other slots, and runs on: {cause}"), now);
+        }
+    }
+
+    pub fn would_record(&self, checkpoint: &Completed) -> bool {
+        let last = self.record.checkpoint.map(|last| (last.epoch, last.id));
+        self.epoch() == Some(checkpoint.epoch) && last < Some((checkpoint.epoch, checkpoint.id))
+    }
+
+    pub fn complete(&mut self, Completed { id, epoch, bytes, duration }: Completed, now: u64) {
+        self.setbacks = Setbacks::default();
+        self.record.checkpoint = Some(RecordedCheckpoint { epoch, id });
+        self.record.dropped_state.clear();
+        self.status.completed_checkpoints += 1;
+        self.status.checkpoint_failure = None;
+        let duration_ms = duration.as_millis() as u64;
+        self.status.last_checkpoint =
+            Some(CheckpointSummary { id, bytes, duration_ms, completed_at: now });
+        self.due.store = true;
     }
 
     pub fn update(&mut self, update: Update, now: u64) {
@@ -138,59 +207,48 @@ impl Job {
                 self.status.started_at.get_or_insert(now);
                 self.enter(JobState::Running);
             }
-            Update::Running | Update::CheckpointFailed { .. } | Update::Savepoint(_) => {}
+            Update::Running | Update::Checkpoint(_) => {}
             Update::Progress(progress) => self.status.progress = Some(progress),
-            Update::Checkpoint(completed) => {
-                self.setbacks = Setbacks::default();
-                self.status.completed_checkpoints += 1;
-                self.status.last_checkpoint = Some(CheckpointSummary {
-                    id: completed.id,
-                    bytes: completed.bytes,
-                    duration_ms: completed.duration.as_millis() as u64,
-                    completed_at: now,
-                });
+            Update::CheckpointFailed { id, cause } => {
+                let message = format!("checkpoint {id} was abandoned: {cause}");
+                self.status.checkpoint_failure = Some(JobFailure { at: now, message });
+                self.status.failed_checkpoints += 1;
+            }
+            Update::Savepoint(path) => {
+                (self.status.last_savepoint, self.due.store) = (Some(path), true);
             }
         }
     }
 
     pub fn end(&mut self, ending: Ending, now: u64) {
-        let loss = self.attempt.take().and_then(|attempt| attempt.loss);
+        let next = self.next.take().filter(|next| !next.workers.is_empty());
         self.status.workers.clear();
-        match (ending, loss) {
-            (Ending::Finished(at), _) => self.close(JobState::Finished, at),
+        self.status.was_stopped = matches!(ending, Ending::Stopped(_));
+        match (ending, self.loss.take()) {
+            (Ending::Finished(at) | Ending::Stopped(at), _) => self.close(JobState::Finished, at),
             (Ending::Fatal(cause), _) => self.fail(cause, now),
             _ if self.status.state() == JobState::Cancelling => self.close(JobState::Canceled, now),
+            (Ending::Suspended, _) => {
+                self.status.moves += 1;
+                match next {
+                    Some(next) => self.deploy(next, now),
+                    None => self.enter(JobState::Waiting),
+                }
+            }
             (_, Some(cause)) | (Ending::Transient(cause), None) => self.retry(cause, now),
-            (Ending::Crashed(crash), None) => self.crash(crash, now),
+            (Ending::Crashed(crash), None) => match self.setbacks.crash(&crash) {
+                Some(verdict) => self.fail(verdict, now),
+                None => self.retry(crash.cause, now),
+            },
             (Ending::Aborted, None) => self.retry("the attempt was aborted".into(), now),
         }
     }
 
-    fn crash(&mut self, Crash { cause, was_killed }: Crash, now: u64) {
-        self.setbacks.crashes += 1;
-        self.setbacks.own_crashes += u32::from(!was_killed);
-        let Setbacks { crashes, own_crashes, .. } = self.setbacks;
-        if crashes < MAX_CRASHES && own_crashes < MAX_OWN_CRASHES {
-            return self.retry(cause, now);
-        }
-        let remedy = match was_killed {
-            true => "If its host ran out of memory, lower `taskmanager.memory.managed.size`",
-            false => "`millrace logs` shows what it wrote",
-        };
-        let count = format!("a worker died {crashes} times with no checkpoint between");
-        self.fail(format!("{count}. {remedy}. The last time, {cause}"), now);
-    }
-
-    /// The first restart after a checkpoint is immediate, and then the pause doubles.
     fn retry(&mut self, cause: String, now: u64) {
-        let pause = self.setbacks.failures.checked_sub(1).map_or(0, |doublings| {
-            FIRST_BACKOFF_MS.saturating_mul(2u64.saturating_pow(doublings)).min(LONGEST_BACKOFF_MS)
-        });
-        self.setbacks.failures += 1;
         self.note(cause, now);
         self.enter(JobState::Restarting);
         self.status.restarts += 1;
-        self.status.restart_at = Some(now + pause);
+        self.status.restart_at = Some(now + self.setbacks.pause_ms());
     }
 
     fn fail(&mut self, cause: String, now: u64) {
@@ -202,6 +260,7 @@ impl Job {
         let failures = &mut self.status.failures;
         failures.push(JobFailure { at, message });
         failures.drain(..failures.len().saturating_sub(FAILURES_KEPT));
+        self.due.show = true;
     }
 
     fn close(&mut self, state: JobState, at: u64) {

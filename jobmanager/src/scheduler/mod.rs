@@ -1,22 +1,25 @@
 //! Decides where jobs run and what follows a failure. Events in, commands out, and no I/O.
 //!
 //! A job has at most one attempt at a time, and that keeps its slots until it is reported to have
-//! ended. Times are milliseconds since 1970.
+//! ended. A move to other workers also holds the slots of the attempt to come. Each leader has its
+//! own scheduler, made from the stored records. Times are milliseconds since 1970.
 
+mod fleet;
+mod growth;
 mod job;
+mod placement;
+mod setbacks;
 #[cfg(test)]
-mod simulation;
+mod tests;
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use millrace_proto::{
-    Crash, JobRecord, JobState, JobStatus, Placement, Registration, TaskManagerStatus,
-};
-use millrace_runtime::control::Update;
+use millrace_proto::{Crash, JobRecord, JobStatus, Registration};
+use millrace_runtime::control::{Completed, Update};
 use millrace_runtime::{Error, Result};
 
+use self::fleet::Fleet;
 use self::job::Job;
+use self::placement::Room;
+pub use self::placement::roomiest;
 
 /// How many ended jobs are remembered.
 const HISTORY: usize = 100;
@@ -26,24 +29,50 @@ const HISTORY: usize = 100;
 pub enum Event {
     /// The clock has reached [`Scheduler::deadline`].
     Tick,
-    Joined {
+    /// A task manager has opened a stream. Later streams have higher sessions, from 1.
+    Arrived {
         task_manager: String,
+        session: u64,
         registration: Registration,
     },
-    Left {
+    Disconnected {
+        task_manager: String,
+        session: u64,
+    },
+    /// Another process has taken over this task manager's data folder.
+    Succeeded {
         task_manager: String,
     },
-    /// A job that [`Scheduler::admit`] has accepted.
+    /// A task manager wants its work moved.
+    Leaving {
+        task_manager: String,
+    },
     Submitted(Box<JobRecord>),
     Cancel {
         job: String,
+    },
+    Rescale {
+        job: String,
+        min: u32,
+        max: u32,
+    },
+    /// A checkpoint is stored. It counts if this is accepted and its commands are carried out.
+    Completed {
+        job: String,
+        checkpoint: Completed,
     },
     Updated {
         job: String,
         epoch: u64,
         update: Update,
     },
-    /// The attempt can complete no further checkpoint, and its workers are gone or cut off.
+    /// The move to `epoch` is off, and the attempt runs on.
+    MoveFailed {
+        job: String,
+        epoch: u64,
+        cause: String,
+    },
+    /// The attempt's workers are halted, gone or cut off.
     Ended {
         job: String,
         epoch: u64,
@@ -56,6 +85,10 @@ pub enum Event {
 pub enum Ending {
     /// All output was committed at this time.
     Finished(u64),
+    /// On request and with a savepoint, at this time.
+    Stopped(u64),
+    /// On [`Command::Move`], at a checkpoint.
+    Suspended,
     /// On [`Command::Abort`].
     Aborted,
     /// With a failure that may pass.
@@ -69,141 +102,131 @@ pub enum Ending {
 /// Something to do, in order.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Command {
-    /// Make this durable before anything that follows.
+    /// Replicate this before anything that follows, and before the next event.
     Store(Box<JobRecord>),
     /// Start an attempt, with the record's epoch and workers.
     Deploy(Box<JobRecord>),
+    /// Take over the record's attempt, which an earlier leader started.
+    Adopt(Box<JobRecord>),
+    /// Get the record's workers ready, if it has any, and then suspend the job's attempt.
+    Move(Box<JobRecord>),
     /// End this job's attempt.
     Abort(String),
     /// Tell those who watch the job.
     Show(Box<JobStatus>),
     /// Delete all that is kept of this job.
     Forget(Box<JobRecord>),
+    /// Stop waiting for this task manager's processes.
+    Dismiss(String),
 }
 
 #[derive(Debug, Default)]
 pub struct Scheduler {
-    task_managers: BTreeMap<String, Registration>,
+    fleet: Fleet,
     /// Oldest first.
     jobs: Vec<Job>,
 }
 
 impl Scheduler {
-    /// Takes over stored jobs, none of whose attempts is still running. Follow with a tick.
+    /// Takes over stored jobs, whose workers may still be running. Follow with a tick.
     pub fn recover(records: Vec<JobRecord>, now: u64) -> Self {
-        let mut jobs: Vec<_> = records.into_iter().map(|r| Job::recover(r, now)).collect();
+        let mut jobs: Vec<_> = records.into_iter().map(Job::recover).collect();
         jobs.sort_by_key(|job| job.status.submitted_at);
-        Self { task_managers: BTreeMap::new(), jobs }
+        let mut fleet = Fleet::default();
+        let workers = jobs.iter().flat_map(|job| &job.status.workers);
+        workers.for_each(|worker| fleet.expect(&worker.task_manager, now));
+        Self { fleet, jobs }
     }
 
-    /// Refuses a job for which there are too few slots. Those that restarting jobs need are taken.
-    pub fn admit(&self, record: &JobRecord) -> Result<()> {
-        let relatives = self.jobs.iter().filter(|job| job.lineage() == record.lineage);
-        refuse_twin(relatives.map(|job| &job.status))?;
-        let parallelism = record.status.as_ref().map_or(0, |status| status.parallelism);
-        let hosts = self.hosts_for(record.platform.as_deref());
-        let promised = self.jobs.iter().filter(|job| job.needs_slots());
-        let promised: u32 = promised.map(|job| job.status.parallelism).sum();
-        let free = hosts.iter().map(|host| host.slots).sum::<u32>().saturating_sub(promised);
-        if free >= parallelism {
-            return Ok(());
-        }
-        let total: u32 = self.task_managers.values().map(|host| host.slots).sum();
-        let remedy = match free {
-            0 => ", or cancel a job".to_owned(),
-            _ => format!(", or submit with -p {free}"),
-        };
-        Err(Error::Invalid(format!(
-            "too few slots: the job needs {parallelism}, and {free} of the cluster's {total} are \
-             free. Add slots with `millrace taskmanager`{remedy}"
-        )))
+    pub fn record(&self, job: &str) -> Option<Box<JobRecord>> {
+        self.job(job).map(Job::record)
     }
 
     /// When the next [`Event::Tick`] is wanted.
     pub fn deadline(&self) -> Option<u64> {
-        self.jobs.iter().filter_map(|job| job.status.restart_at).min()
+        self.jobs.iter().filter_map(Job::deadline).chain(self.fleet.deadline()).min()
     }
 
-    pub fn task_managers(&self) -> Vec<TaskManagerStatus> {
-        let statuses = self.task_managers.iter().map(|(id, registration)| {
-            let workers = self.jobs.iter().flat_map(|job| &job.status.workers);
-            let used: u32 = workers.filter(|w| w.task_manager == *id).map(|w| w.slots).sum();
-            let free_slots = registration.slots.saturating_sub(used);
-            TaskManagerStatus {
-                id: id.clone(),
-                registration: Some(registration.clone()),
-                free_slots,
-            }
-        });
-        statuses.collect()
-    }
-
-    pub fn handle(&mut self, event: Event, now: u64) -> Vec<Command> {
+    /// An event that is refused changes nothing.
+    pub fn handle(&mut self, event: Event, now: u64) -> Result<Vec<Command>> {
+        self.check(&event)?;
         self.apply(event, now);
-        for index in 0..self.jobs.len() {
-            self.jobs[index].wake(now);
-            if self.jobs[index].status.state() == JobState::Waiting {
-                match self.place(&self.jobs[index]) {
-                    Ok(workers) => self.jobs[index].deploy(workers, now),
-                    Err(missing) => self.jobs[index].wait_for(missing),
-                }
-            }
+        let lost = self.fleet.expire(now);
+        for job in &mut self.jobs {
+            lost.iter().for_each(|(task_manager, cause)| job.lose(task_manager, cause));
+            job.wake(now);
         }
+        (0..self.jobs.len()).for_each(|index| self.fit(index, now));
         let mut commands: Vec<_> = self.jobs.iter_mut().flat_map(Job::take_commands).collect();
+        commands.extend(lost.into_iter().map(|(task_manager, _)| Command::Dismiss(task_manager)));
         commands.extend(self.forget_oldest());
-        commands
+        Ok(commands)
+    }
+
+    fn check(&self, event: &Event) -> Result<()> {
+        match event {
+            Event::Submitted(record) if self.job(record.id()).is_none() => {
+                let job = Job::new((**record).clone());
+                let relatives = self.jobs.iter().filter(|other| other.lineage() == job.lineage());
+                refuse_twin(relatives.map(|relative| &relative.status))?;
+                self.check_room(&job, job.status.min_parallelism)
+            }
+            Event::Rescale { job, min, .. } => {
+                let job = self.job(job).filter(|job| !job.status.state().has_ended());
+                self.check_room(
+                    job.ok_or_else(|| Error::Invalid("the job has ended".into()))?,
+                    *min,
+                )
+            }
+            Event::Completed { job, checkpoint } => {
+                let is_next = self.job(job).is_some_and(|job| job.would_record(checkpoint));
+                let stale = || Error::Unavailable("a later attempt has taken the job over".into());
+                is_next.then_some(()).ok_or_else(stale)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn apply(&mut self, event: Event, now: u64) -> Option<()> {
         match event {
             Event::Tick => {}
-            Event::Joined { task_manager, registration } => {
-                self.task_managers.insert(task_manager, registration);
+            Event::Arrived { task_manager, session, registration } => {
+                self.fleet.arrive(task_manager, session, registration);
             }
-            Event::Left { task_manager } => {
-                let Registration { host, pid, .. } = self.task_managers.remove(&task_manager)?;
-                let cause =
-                    format!("task manager {task_manager} on {host} (process {pid}) was lost");
-                self.jobs.iter_mut().for_each(|job| job.lose(&task_manager, &cause));
+            Event::Disconnected { task_manager, session } => {
+                self.fleet.disconnect(&task_manager, session, now);
             }
-            Event::Submitted(record) => {
-                let job = Job::new(*record);
-                if self.job(&job.status.id).is_none() {
-                    self.jobs.push(job);
-                }
-            }
-            Event::Cancel { job } => self.job(&job)?.cancel(now),
+            Event::Succeeded { task_manager } => self.fleet.give_up(&task_manager),
+            Event::Leaving { task_manager } => self.fleet.mark_leaving(&task_manager),
+            Event::Submitted(record) if self.job(record.id()).is_some() => {}
+            Event::Submitted(record) => self.jobs.push(Job::new(*record)),
+            Event::Cancel { job } => self.job_mut(&job)?.cancel(now),
+            Event::Rescale { job, min, max } => self.job_mut(&job)?.rescale(min, max),
+            Event::Completed { job, checkpoint } => self.job_mut(&job)?.complete(checkpoint, now),
             Event::Updated { job, epoch, update } => self.attempt(&job, epoch)?.update(update, now),
+            Event::MoveFailed { job, epoch, cause } => self.job_mut(&job)?.stay(epoch, &cause, now),
             Event::Ended { job, epoch, ending } => self.attempt(&job, epoch)?.end(ending, now),
         }
         Some(())
     }
 
-    fn job(&mut self, id: &str) -> Option<&mut Job> {
+    /// Starts or moves a job if the slots call for it.
+    fn fit(&mut self, index: usize, now: u64) {
+        let job = &self.jobs[index];
+        let room = if job.can_take_slots() { self.room_for(job) } else { Room::Fits };
+        self.jobs[index].fit(room, now);
+    }
+
+    fn job(&self, id: &str) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.status.id == id)
+    }
+
+    fn job_mut(&mut self, id: &str) -> Option<&mut Job> {
         self.jobs.iter_mut().find(|job| job.status.id == id)
     }
 
     fn attempt(&mut self, id: &str, epoch: u64) -> Option<&mut Job> {
-        self.job(id).filter(|job| job.epoch() == Some(epoch))
-    }
-
-    /// The task managers that can run a program, each with its free slots.
-    fn hosts_for(&self, platform: Option<&str>) -> Vec<Placement> {
-        let hosts = self.task_managers().into_iter().filter(|host| can_run(host, platform));
-        hosts.map(|host| Placement { task_manager: host.id, slots: host.free_slots }).collect()
-    }
-
-    /// As few workers as possible, so that few rows cross the network; or else the slots missing.
-    fn place(&self, job: &Job) -> Result<Vec<Placement>, u32> {
-        let mut workers = self.hosts_for(job.platform());
-        workers.sort_by_key(|host| Reverse(host.slots));
-        let mut missing = job.status.parallelism;
-        workers.retain_mut(|worker| {
-            worker.slots = worker.slots.min(missing);
-            missing -= worker.slots;
-            worker.slots > 0
-        });
-        if missing == 0 { Ok(workers) } else { Err(missing) }
+        self.job_mut(id).filter(|job| job.epoch() == Some(epoch))
     }
 
     fn forget_oldest(&mut self) -> Option<Command> {
@@ -219,29 +242,9 @@ impl Scheduler {
 pub fn refuse_twin<'a>(mut relatives: impl Iterator<Item = &'a JobStatus>) -> Result<()> {
     relatives.find(|job| !job.state().has_ended()).map_or(Ok(()), |job| {
         Err(Error::Invalid(format!(
-            "a job that writes the same output has not ended. First run `millrace cancel {}`",
+            "a job that writes the same output has not ended. First run `millrace stop {0}` or \
+             `millrace cancel {0}`",
             job.id
         )))
     })
-}
-
-/// The task manager with the most free slots among those that can run a program.
-pub fn roomiest(task_managers: &[TaskManagerStatus], platform: Option<&str>) -> Result<String> {
-    let able = task_managers.iter().filter(|host| can_run(host, platform));
-    let first = task_managers.first().and_then(|host| host.registration.as_ref());
-    match (able.min_by_key(|host| Reverse(host.free_slots)), platform.zip(first)) {
-        (Some(host), _) => Ok(host.id.clone()),
-        (None, Some((platform, other))) => Err(Error::Invalid(format!(
-            "the job is built for {platform}, and the task managers run on {0}. Build it for {0}",
-            other.platform
-        ))),
-        (None, None) => Err(Error::Invalid(
-            "too few slots: the cluster has no task manager. Start one with `millrace taskmanager`"
-                .into(),
-        )),
-    }
-}
-
-fn can_run(host: &TaskManagerStatus, platform: Option<&str>) -> bool {
-    platform.is_none() || platform == host.registration.as_ref().map(|host| &host.platform[..])
 }

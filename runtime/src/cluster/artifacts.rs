@@ -40,6 +40,13 @@ pub fn chunks(content: impl AsyncRead) -> impl Stream<Item = std::io::Result<Art
         .map_ok(|data| ArtifactChunk { data: data.into() })
 }
 
+/// The same for a request, which cannot fail: a failed read ends it early, as the hash then shows.
+pub fn upload_chunks(
+    content: impl AsyncRead + Send + 'static,
+) -> impl Stream<Item = ArtifactChunk> + Send + 'static {
+    tokio_stream::StreamExt::map_while(chunks(content), Result::ok)
+}
+
 /// The name under which this content is stored.
 pub async fn hash(content: impl AsyncRead + Unpin) -> std::io::Result<String> {
     let (mut chunks, mut hasher) = (chunks(content), Sha256::new());

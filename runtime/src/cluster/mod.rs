@@ -1,6 +1,7 @@
 //! What the processes of a cluster have in common: the token, TLS, connections and artifacts.
 
 pub mod artifacts;
+pub(crate) mod attachment;
 mod connection;
 mod tls;
 mod token;
@@ -8,7 +9,10 @@ mod token;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
-pub use connection::{Connection, JobManagers, MAX_MESSAGE_BYTES, PROCESS_HEADER, Transport};
+pub use connection::{
+    CONNECTION_WINDOW_BYTES, Connection, JobManagers, MAX_MESSAGE_BYTES, PROCESS_HEADER, Transport,
+    bulk_channel, control_channel,
+};
 pub use tls::{Accepted, Tls};
 pub use token::{Access, TOKEN_VARIABLE, Token};
 

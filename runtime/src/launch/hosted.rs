@@ -12,8 +12,10 @@ use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
 
-use crate::cluster::{JobManagers, PROCESS_HEADER, Tls, Token};
+use crate::cluster::attachment::Attachment;
+use crate::cluster::{Tls, Token};
 use crate::exchange::Network;
 use crate::graph::Graph;
 use crate::location::Location;
@@ -48,7 +50,9 @@ pub(super) fn run(graph: Result<Graph>) -> Result<()> {
              it, and do not read standard input in a job that runs on a cluster"
         ))
     })?;
-    std::thread::spawn(exit_with_task_manager);
+    let asked_to_end = CancellationToken::new();
+    let end = asked_to_end.clone();
+    std::thread::spawn(move || obey_task_manager(&end));
     let graph = graph.and_then(|graph| graph.validate().map(|()| graph));
     match mode {
         Mode::DescribeTo(path) => {
@@ -61,7 +65,7 @@ pub(super) fn run(graph: Result<Graph>) -> Result<()> {
         }
         Mode::Worker(launch) => {
             let runtime = super::background_runtime()?;
-            let served = runtime.block_on(serve(graph, launch));
+            let served = runtime.block_on(serve(graph, launch, asked_to_end));
             runtime.shutdown_background();
             let _ = std::io::stdout().flush();
             served
@@ -69,8 +73,10 @@ pub(super) fn run(graph: Result<Graph>) -> Result<()> {
     }
 }
 
-/// The task manager holds the other end of standard input, however it ends.
-fn exit_with_task_manager() {
+/// The task manager holds the other end of standard input, however it ends. A byte asks to end.
+fn obey_task_manager(end: &CancellationToken) {
+    let _ = std::io::stdin().read_exact(&mut [0]);
+    end.cancel();
     let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
     // `exit` would run RocksDB's static destructors under the slots' feet.
     let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
@@ -95,27 +101,34 @@ fn describe(graph: &Graph) -> Result<Description> {
     })
 }
 
-async fn serve(graph: Result<Graph>, launch: WorkerLaunch) -> Result<()> {
-    let token = Token::new(&launch.token)?;
+async fn serve(graph: Result<Graph>, launch: WorkerLaunch, end: CancellationToken) -> Result<()> {
     let tls = Tls::new(launch.tls_folder.as_deref().map(Path::new))?;
-    let connection = launch.job_manager.parse::<JobManagers>()?.connect(&token, &tls).await?;
-    let (events, said) = mpsc::unbounded_channel();
-    let mut request = tonic::Request::new(UnboundedReceiverStream::new(said));
-    let process = launch.process.parse().map_err(|_| Error::Internal("bad process id".into()))?;
-    request.metadata_mut().insert(PROCESS_HEADER, process);
-    let commands = connection.hosting().attach(request).await?.into_inner();
-    let mut commands = tokio_stream::StreamExt::map_while(commands, Result::ok).boxed();
+    let ((events, said), (told, commands)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let attachment = Attachment {
+        job_managers: launch.job_managers.parse()?,
+        token: Token::new(&launch.token)?,
+        tls: tls.clone(),
+        process: launch.process.clone(),
+        commands: told,
+        events: said,
+    };
+    let attached = tokio::spawn(attachment.run());
+    let commands = UnboundedReceiverStream::new(commands);
+    let mut commands = commands.take_until(end.cancelled_owned()).boxed();
     match async { Ok((graph?, prepare(&launch, tls).await?)) }.await {
         Ok((graph, network)) => {
             let (graph, folder) = (Arc::new(graph), launch.folder.into());
-            Worker { graph, folder, cache: None, network, commands, events }.run().await;
+            let cache = Some(launch.cache_folder.into());
+            Worker { graph, folder, cache, network, commands, events }.run().await;
         }
         Err(error) => {
-            let _ = events.send(failure_event(&error));
-            while commands.next().await.is_some() {}
+            while commands.next().await.is_some() {
+                let _ = events.send(failure_event(&error));
+            }
         }
     }
-    Ok(())
+    attached.abort();
+    attached.await.map_or(Ok(()), |refused| refused.map(drop))
 }
 
 async fn prepare(launch: &WorkerLaunch, tls: Tls) -> Result<Option<Network>> {
@@ -124,7 +137,8 @@ async fn prepare(launch: &WorkerLaunch, tls: Tls) -> Result<Option<Network>> {
     if assignment.checkpoint_folder.parse::<Location>()?.as_path().is_some_and(|it| !it.is_dir()) {
         return Err(Error::Checkpoint(format!(
             "the task manager on {} cannot see the checkpoint folder {}. Set \
-             `execution.checkpointing.dir` to a folder that all hosts share",
+             `execution.checkpointing.dir`, or the job managers' --checkpoint-dir, to a folder \
+             that all hosts share or to an s3:// URL",
             launch.advertised_host, assignment.checkpoint_folder
         )));
     }

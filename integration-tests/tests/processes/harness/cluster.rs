@@ -1,4 +1,4 @@
-//! A job manager and task managers on loopback, each a process that a test can kill.
+//! Job managers and task managers on loopback, each a process that a test can kill.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -6,13 +6,18 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Process, Ran, Sandbox, eventually, executable};
+use super::{Process, Ran, Sandbox, eventually, executable, free_port};
 
 pub struct Cluster<'a> {
     sandbox: &'a Sandbox,
+    /// Of the job manager that REST requests go to.
     pub url: String,
+    /// Of all job managers.
+    pub urls: Vec<String>,
     pub token: String,
-    pub job_manager: Process,
+    pub job_managers: Vec<Process>,
+    /// What the job managers are started with, besides their address and folder.
+    flags: String,
     pub task_managers: Vec<Process>,
     /// How many task managers have been started.
     started: usize,
@@ -26,11 +31,32 @@ impl<'a> Cluster<'a> {
 
     /// The same, with further flags for the job manager.
     pub fn start_with(sandbox: &'a Sandbox, slots: &[u32], flags: &str) -> Self {
-        let mut job_manager = start_job_manager(sandbox, "127.0.0.1:0", flags);
-        let url = job_manager.url();
+        let mut job_manager = start_job_manager(sandbox, 0, "127.0.0.1:0", flags);
+        let urls = vec![job_manager.url()];
+        Self::around(sandbox, vec![job_manager], urls, flags.into(), slots)
+    }
+
+    /// The same, with a group of three job managers.
+    pub fn start_group(sandbox: &'a Sandbox, slots: &[u32], flags: &str) -> Self {
+        let urls = Vec::from([(); 3].map(|()| format!("http://127.0.0.1:{}", free_port())));
+        let flags = format!("--peers {} {flags}", urls.join(","));
+        let start = |(member, url): (_, &String)| start_job_manager(sandbox, member, url, &flags);
+        let mut job_managers: Vec<_> = urls.iter().enumerate().map(start).collect();
+        job_managers.iter_mut().for_each(|job_manager| _ = job_manager.url());
+        Self::around(sandbox, job_managers, urls, flags, slots)
+    }
+
+    fn around(
+        sandbox: &'a Sandbox,
+        job_managers: Vec<Process>,
+        urls: Vec<String>,
+        flags: String,
+        slots: &[u32],
+    ) -> Self {
         let token = sandbox.run("millrace token").succeeded().stdout.trim().to_owned();
+        let (url, task_managers) = (urls[0].clone(), Vec::new());
         let mut cluster =
-            Self { sandbox, url, token, job_manager, task_managers: Vec::new(), started: 0 };
+            Self { sandbox, url, urls, token, job_managers, flags, task_managers, started: 0 };
         slots.iter().for_each(|slots| cluster.add_task_manager(&format!("--slots {slots}")));
         cluster
     }
@@ -38,7 +64,7 @@ impl<'a> Cluster<'a> {
     /// Returns once it has registered.
     pub fn add_task_manager(&mut self, flags: &str) {
         self.started += 1;
-        let (url, folder) = (&self.url, format!("taskmanager-{}", self.started));
+        let (url, folder) = (self.urls.join(","), format!("taskmanager-{}", self.started));
         let line = format!("millrace taskmanager --jobmanager {url} --data-dir {folder} {flags}");
         let process = self.sandbox.start(&line);
         let pid = process.pid().as_raw_nonzero().get();
@@ -49,12 +75,33 @@ impl<'a> Cluster<'a> {
         self.task_managers.push(process);
     }
 
-    /// Kills the job manager, and starts another with its address and data folder.
-    pub fn replace_job_manager(&mut self) {
-        self.job_manager.signal(rustix::process::Signal::KILL);
-        eventually("the job manager to die", || self.job_manager.has_ended().then_some(()));
-        self.job_manager = start_job_manager(self.sandbox, self.address(), "");
-        self.job_manager.url();
+    /// Kills a job manager, and starts another with its address and data folder.
+    pub fn replace_job_manager(&mut self, member: usize) {
+        self.kill_job_manager(member);
+        self.job_managers[member] =
+            start_job_manager(self.sandbox, member, &self.urls[member], &self.flags);
+        self.job_managers[member].url();
+    }
+
+    pub fn kill_job_manager(&mut self, member: usize) {
+        let victim = &mut self.job_managers[member];
+        victim.signal(rustix::process::Signal::KILL);
+        eventually("the job manager to die", || victim.has_ended().then_some(()));
+    }
+
+    /// Which job manager leads. From now on REST requests go to another, if there is one.
+    pub fn leader(&mut self) -> usize {
+        let members = self.get("/overview")["jobmanagers"].take();
+        let member_at = |it: &Value| self.urls.iter().position(|url| it["url"] == **url).unwrap();
+        let members = members.as_array().unwrap();
+        let follower = members.iter().find(|it| it["leader"] == false && it["reachable"] == true);
+        self.url = follower.map_or(&self.url, |follower| &self.urls[member_at(follower)]).clone();
+        member_at(members.iter().find(|member| member["leader"] == true).unwrap())
+    }
+
+    /// A job manager's, in the sandbox.
+    pub fn data_folder(member: usize) -> String {
+        if member == 0 { "jobmanager".into() } else { format!("jobmanager-{member}") }
     }
 
     pub fn address(&self) -> &str {
@@ -64,7 +111,7 @@ impl<'a> Cluster<'a> {
     /// `millrace`, pointed at this cluster.
     pub fn command(&self) -> Command {
         let mut command = self.sandbox.command("millrace");
-        command.env("MILLRACE_CLUSTER", &self.url);
+        command.env("MILLRACE_CLUSTER", self.urls.join(","));
         command
     }
 
@@ -91,7 +138,9 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn get(&self, path: &str) -> Value {
-        let (status, body) = self.request("GET", path, Some(&self.token));
+        let (status, body) = eventually("a leader", || {
+            Some(self.request("GET", path, Some(&self.token))).filter(|answer| answer.0 != 503)
+        });
         assert_eq!(status, 200, "{body}");
         serde_json::from_str(&body).unwrap()
     }
@@ -108,6 +157,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn start_job_manager(sandbox: &Sandbox, address: &str, flags: &str) -> Process {
-    sandbox.start(&format!("millrace jobmanager --listen {address} --data-dir jobmanager {flags}"))
+fn start_job_manager(sandbox: &Sandbox, member: usize, url: &str, flags: &str) -> Process {
+    let (address, folder) = (url.trim_start_matches("http://"), Cluster::data_folder(member));
+    sandbox.start(&format!("millrace jobmanager --listen {address} --data-dir {folder} {flags}"))
 }

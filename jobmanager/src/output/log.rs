@@ -1,7 +1,8 @@
-//! What a job's workers write to standard output and standard error.
+//! One member's copy of a job's output.
 //!
 //! The log is a run of segment files, each named by the position at which it starts. A record is a
-//! byte that is 1 for standard error, a length in four big-endian bytes, and whole lines.
+//! length in four big-endian bytes, and an encoded `Output`. Records may repeat and positions differ
+//! between members, so a reader goes by the numbers that each source gave its outputs.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::{File, OpenOptions};
@@ -11,21 +12,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
-use millrace_proto::{Output, StoredOutput};
+use millrace_proto::{Output, OutputRequest};
 use millrace_runtime::{Error, IoContext, Result};
-use parking_lot::Mutex;
+use prost::Message;
 use tokio::sync::watch;
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 const SEGMENTS_KEPT: usize = 4;
 const READ_BYTES: u64 = 1 << 20;
-const HEADER_BYTES: u64 = 5;
+const HEADER_BYTES: u64 = 4;
+const DROPPED: &str = "[earlier output is no longer kept]\n";
+const MISSED: &str = "[some output is missing on this job manager]\n";
 
 pub struct OutputLog {
     folder: PathBuf,
     segment_bytes: u64,
     state: watch::Sender<State>,
-    failure: Mutex<Option<Error>>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ impl OutputLog {
             ..State::default()
         };
         let state = watch::Sender::new(state);
-        Self { folder, segment_bytes: SEGMENT_BYTES, state, failure: Mutex::default() }
+        Self { folder, segment_bytes: SEGMENT_BYTES, state }
     }
 
     /// Waits while a reader that holds the job back is a segment behind.
@@ -68,15 +70,9 @@ impl OutputLog {
         let write = move || {
             let mut written = Ok(());
             self.state.send_modify(|state| written = self.write(state, &output));
-            let written = written.or_cannot("write in", &self.folder);
-            written.inspect_err(|error| *self.failure.lock() = Some(error.clone()))
+            written.or_cannot("write in", &self.folder)
         };
         tokio::task::spawn_blocking(write).await?
-    }
-
-    /// Why output has been lost, if any has.
-    pub fn take_failure(&self) -> Option<Error> {
-        self.failure.lock().take()
     }
 
     /// Keeps a reader that has stalled from delaying the job's end.
@@ -89,16 +85,11 @@ impl OutputLog {
         self.state.send_modify(|state| state.is_closed = true);
     }
 
-    /// The output after `from`: up to its present end, or with `follow` until the log is closed.
-    pub fn read(
-        self: Arc<Self>,
-        from: u64,
-        follow: bool,
-        hold_back: bool,
-    ) -> impl Stream<Item = Result<StoredOutput>> {
-        let until = if follow { u64::MAX } else { self.state.borrow().end };
-        let reader =
-            Reader { log: self, position: from, until, hold: hold_back.then(crate::new_id) };
+    /// The output not yet seen: up to its present end, or with `follow` until the log is closed.
+    pub fn read(self: Arc<Self>, request: OutputRequest) -> impl Stream<Item = Result<Output>> {
+        let until = if request.follow { u64::MAX } else { self.state.borrow().end };
+        let hold = request.hold_back.then(crate::new_id);
+        let reader = Reader { log: self, position: 0, until, hold, seen: request.seen };
         reader.report_position();
         let batches = stream::try_unfold(reader, |mut reader| async {
             let batch = reader.next().await?;
@@ -112,8 +103,8 @@ impl OutputLog {
             Some(start) => start,
             None => self.begin_segment(state)?,
         };
-        let length = (output.lines.len() as u32).to_be_bytes();
-        let record = [&[u8::from(output.is_stderr)], &length[..], &output.lines].concat();
+        let length = (output.encoded_len() as u32).to_be_bytes();
+        let record = [&length[..], &output.encode_to_vec()].concat();
         let file = OpenOptions::new().write(true).open(self.segment(start))?;
         file.write_all_at(&record, state.end - start)?;
         state.end += record.len() as u64;
@@ -132,14 +123,12 @@ impl OutputLog {
     }
 
     /// Some records from `position` on, and the position after them.
-    fn read_some(&self, mut position: u64) -> io::Result<(Vec<StoredOutput>, u64)> {
+    fn read_some(&self, mut position: u64) -> io::Result<(Vec<Output>, u64)> {
         let state = self.state.borrow();
         let following = state.starts.partition_point(|&start| start <= position);
         let limit = state.starts.get(following).copied().unwrap_or(state.end);
         let Some(start) = following.checked_sub(1).map(|index| state.starts[index]) else {
-            let lines = "[earlier output is no longer kept]\n".into();
-            let output = Some(Output { is_stderr: true, lines });
-            return Ok((vec![StoredOutput { output, end: limit }], limit));
+            return Ok((vec![notice(DROPPED)], limit));
         };
         let mut file = BufReader::new(File::open(self.segment(start))?);
         drop(state);
@@ -147,9 +136,9 @@ impl OutputLog {
         let (mut records, enough) = (Vec::new(), limit.min(position + READ_BYTES));
         while position < enough {
             match read_record(&mut (&mut file).take(limit - position)) {
-                Ok(output) => {
-                    position += HEADER_BYTES + output.lines.len() as u64;
-                    records.push(StoredOutput { output: Some(output), end: position });
+                Ok(record) => {
+                    position += HEADER_BYTES + record.len() as u64;
+                    records.extend(Output::decode(&record[..]));
                 }
                 Err(torn) if torn.kind() == io::ErrorKind::UnexpectedEof => position = limit,
                 Err(error) => return Err(error),
@@ -163,15 +152,19 @@ impl OutputLog {
     }
 }
 
-fn read_record(file: &mut impl Read) -> io::Result<Output> {
-    let (mut header, mut lines) = ([0; HEADER_BYTES as usize], Vec::new());
-    file.read_exact(&mut header)?;
-    let [stream, length @ ..] = header;
+fn read_record(file: &mut impl Read) -> io::Result<Vec<u8>> {
+    let (mut length, mut record) = ([0; HEADER_BYTES as usize], Vec::new());
+    file.read_exact(&mut length)?;
     let length = u32::from_be_bytes(length);
-    if file.take(length.into()).read_to_end(&mut lines)? < length as usize {
+    if file.take(length.into()).read_to_end(&mut record)? < length as usize {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    Ok(Output { is_stderr: stream == 1, lines })
+    Ok(record)
+}
+
+/// It has no source and no number.
+fn notice(text: &str) -> Output {
+    Output { is_stderr: true, lines: text.into(), ..Output::default() }
 }
 
 struct Reader {
@@ -179,10 +172,12 @@ struct Reader {
     position: u64,
     until: u64,
     hold: Option<String>,
+    /// By source, the number of the last output passed on.
+    seen: HashMap<u64, u64>,
 }
 
 impl Reader {
-    async fn next(&mut self) -> Result<Option<Vec<StoredOutput>>> {
+    async fn next(&mut self) -> Result<Option<Vec<Output>>> {
         let (log, position) = (self.log.clone(), self.position);
         if position >= self.until {
             return Ok(None);
@@ -196,7 +191,23 @@ impl Reader {
         let records;
         (records, self.position) = tokio::task::spawn_blocking(read).await??;
         self.report_position();
-        Ok(Some(records))
+        Ok(Some(self.unseen(records)))
+    }
+
+    fn unseen(&mut self, records: Vec<Output>) -> Vec<Output> {
+        let mut unseen = Vec::new();
+        for output in records {
+            let last = self.seen.get(&output.source).copied();
+            if output.number == 0 {
+                // A reader that has seen something learns of its losses from the numbers.
+                unseen.extend(self.seen.is_empty().then_some(output));
+            } else if last < Some(output.number) {
+                unseen.extend(last.filter(|last| last + 1 < output.number).map(|_| notice(MISSED)));
+                self.seen.insert(output.source, output.number);
+                unseen.push(output);
+            }
+        }
+        unseen
     }
 
     fn report_position(&self) {
@@ -218,12 +229,24 @@ impl Drop for Reader {
 mod tests {
     use super::*;
 
-    fn line(number: usize) -> Output {
-        Output { is_stderr: number.is_multiple_of(3), lines: format!("line {number}\n").into() }
+    fn line(number: u64) -> Output {
+        let (is_stderr, lines) = (number.is_multiple_of(3), format!("line {number}\n").into());
+        Output { is_stderr, lines, source: 7, number }
     }
 
-    async fn collect(records: impl Stream<Item = Result<StoredOutput>>) -> Vec<Output> {
-        records.map_ok(|record| record.output.unwrap()).try_collect().await.unwrap()
+    async fn collect(records: impl Stream<Item = Result<Output>>) -> Vec<Output> {
+        records.try_collect().await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_reader_from_another_member_gets_no_repeat_and_is_told_of_a_gap() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Arc::new(OutputLog::open(folder.path().into()));
+        for number in [1, 2, 3, 3, 5] {
+            log.clone().append(line(number)).await.unwrap();
+        }
+        let request = OutputRequest { seen: [(7, 2)].into(), ..OutputRequest::default() };
+        assert_eq!(collect(log.read(request)).await, [line(3), notice(MISSED), line(5)]);
     }
 
     #[tokio::test]
@@ -231,17 +254,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let log =
             Arc::new(OutputLog { segment_bytes: 50, ..OutputLog::open(folder.path().into()) });
-        let (records, writer) = (log.clone().read(0, true, true), log.clone());
+        let request = OutputRequest { follow: true, hold_back: true, ..OutputRequest::default() };
+        let (records, writer) = (log.clone().read(request), log.clone());
         tokio::spawn(async move {
-            for number in 0..200 {
+            for number in 1..200 {
                 writer.clone().append(line(number)).await.unwrap();
             }
             writer.close();
         });
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        assert_eq!(collect(records).await, (0..200).map(line).collect::<Vec<_>>());
+        assert_eq!(collect(records).await, (1..200).map(line).collect::<Vec<_>>());
 
-        let late = collect(log.read(0, false, false)).await;
+        let late = collect(log.read(OutputRequest::default())).await;
         assert_eq!(late[0].lines, b"[earlier output is no longer kept]\n");
         assert_eq!(late.last(), Some(&line(199)));
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), SEGMENTS_KEPT);
@@ -254,8 +278,8 @@ mod tests {
         let log = open();
         log.clone().append(line(1)).await.unwrap();
         log.clone().append(line(2)).await.unwrap();
-        OpenOptions::new().write(true).open(log.segment(0)).unwrap().set_len(20).unwrap();
-        open().append(line(3)).await.unwrap();
-        assert_eq!(collect(open().read(0, false, false)).await, [line(1), line(3)]);
+        OpenOptions::new().write(true).open(log.segment(0)).unwrap().set_len(30).unwrap();
+        open().append(line(2)).await.unwrap();
+        assert_eq!(collect(open().read(OutputRequest::default())).await, [line(1), line(2)]);
     }
 }

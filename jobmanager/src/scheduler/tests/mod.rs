@@ -1,0 +1,109 @@
+mod world;
+
+use millrace_proto::JobState;
+use rand::prelude::*;
+
+use self::world::{PLATFORMS, World, crash};
+use super::fleet::{ADOPTION_MS, RECONNECT_MS};
+use super::growth::SETTLE_MS;
+use super::setbacks::{MAX_CRASHES, MAX_OWN_CRASHES};
+use super::*;
+
+fn one_job() -> (World, String) {
+    let mut world = World::default();
+    world.join(1, PLATFORMS[0]);
+    let job = world.submit((1, 1), None).unwrap();
+    (world, job)
+}
+
+#[test]
+fn no_schedule_of_failures_breaks_a_rule_or_strands_a_job() {
+    for seed in 0..1000 {
+        println!("seed {seed}");
+        let (mut world, mut random) = (World::default(), StdRng::seed_from_u64(seed));
+        (0..100).for_each(|_| _ = world.step(&mut random));
+
+        PLATFORMS.iter().for_each(|platform| _ = world.join(4, platform));
+        while !world.attempts.is_empty() || world.scheduler.deadline().is_some() {
+            match world.attempts.keys().next().cloned() {
+                Some(job) => world.end(&job, Ending::Finished(world.now)),
+                None => _ = world.wait(),
+            }
+        }
+        assert!(world.stored.keys().all(|job| world.status(job).state().has_ended()));
+    }
+}
+
+#[test]
+fn the_pause_doubles_to_a_limit_until_a_checkpoint_completes() {
+    let (mut world, job) = one_job();
+    let fail = |world: &mut World| {
+        world.end(&job, Ending::Transient("the broker is down".into()));
+        world.wait()
+    };
+    let pauses: Vec<_> = (0..100).map(|_| fail(&mut world)).collect();
+    assert_eq!((&pauses[..4], pauses[99]), (&[0, 100, 200, 400][..], 30_000));
+    world.checkpoint(&job);
+    assert_eq!(fail(&mut world), 0);
+}
+
+#[test]
+fn crashes_end_a_job_only_if_no_checkpoint_comes_between() {
+    for (was_killed, limit) in [(false, MAX_OWN_CRASHES), (true, MAX_CRASHES)] {
+        let (mut world, job) = one_job();
+        for crashes in [limit - 1, limit] {
+            world.checkpoint(&job);
+            for _ in 0..crashes {
+                world.end(&job, crash(was_killed));
+                world.wait();
+            }
+        }
+        assert_eq!(world.status(&job).state(), JobState::Failed);
+    }
+}
+
+#[test]
+fn a_restarting_job_keeps_its_claim_to_slots() {
+    let (mut world, job) = one_job();
+    (0..2).for_each(|_| world.end(&job, crash(true)));
+    assert_eq!((world.free_slots(None), world.submit((1, 1), None)), (1, None));
+}
+
+#[test]
+fn only_the_latest_ended_jobs_are_remembered() {
+    let (mut world, oldest) = one_job();
+    world.join(1, PLATFORMS[0]);
+    for _ in 0..2 * HISTORY {
+        let job = world.submit((1, 1), None).unwrap();
+        world.end(&job, Ending::Finished(0));
+    }
+    assert!(world.stored.len() == HISTORY + 1 && world.stored.contains_key(&oldest));
+}
+
+#[test]
+fn a_job_restarts_only_if_its_task_manager_stays_away() {
+    let (mut world, job) = one_job();
+    let (task_manager, registration) =
+        world.hosts.first_key_value().map(|(a, b)| (a.clone(), b.clone())).unwrap();
+    world.restart_job_manager();
+    assert_eq!(world.scheduler.deadline(), Some(world.now + ADOPTION_MS));
+    world.deliver(Event::Arrived { task_manager: task_manager.clone(), session: 1, registration });
+    assert_eq!((world.scheduler.deadline(), world.attempts[&job].is_aborted), (None, false));
+    world.disconnect(task_manager);
+    assert_eq!((world.wait(), world.attempts[&job].is_aborted), (RECONNECT_MS, true));
+}
+
+#[test]
+fn a_task_manager_that_comes_and_goes_is_trusted_ever_later() {
+    let mut world = World::default();
+    world.join(1, PLATFORMS[0]);
+    let job = world.submit((1, 2), None).unwrap();
+    world.update(&job, Update::Running);
+    for doublings in 0..3 {
+        let fickle = world.join(5, PLATFORMS[0]);
+        assert_eq!((world.wait(), world.finish_move(&job)), (SETTLE_MS << doublings, Some(2)));
+        world.leave(fickle);
+        assert_eq!(world.finish_move(&job), Some(1));
+    }
+    assert_eq!(world.status(&job).restarts, 0);
+}
