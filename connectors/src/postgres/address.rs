@@ -69,7 +69,7 @@ pub(super) fn parse(url: &str) -> Result<Address> {
 
     let mut config = Config::new();
     config.application_name("millrace").connect_timeout(CONNECT_TIMEOUT).keepalives_idle(SILENCE);
-    config.keepalives_interval(SILENCE / 3).keepalives_retries(3);
+    config.keepalives_interval(SILENCE / 3).keepalives_retries(3).tcp_user_timeout(2 * SILENCE);
     for host in hosts.split(',') {
         let (name, port) = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
             Some((name, port)) => (name, port.parse().map_err(|_| malformed())?),

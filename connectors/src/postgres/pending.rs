@@ -38,9 +38,10 @@ impl Progress {
 }
 
 impl Stretch {
-    /// The random part tells attempts apart, also those of a job that was started afresh.
     pub fn first(attempt: &Attempt, subtask: usize) -> Self {
-        let writer = format!("{}-{subtask}-{}", attempt.lineage, uuid::Uuid::new_v4().simple());
+        // A job that is started afresh must not reuse a name, whatever its epoch.
+        let random = uuid::Uuid::new_v4().simple();
+        let writer = format!("{}-{}-{subtask}-{random}", attempt.lineage, attempt.epoch);
         Self(Arc::new(Mutex::new(Progress { writer, number: 0, parts: 0 })))
     }
 
@@ -132,8 +133,12 @@ pub(super) async fn clear(table: &Table, attempt: &Attempt) -> Result<()> {
             let create = format!("CREATE TABLE {room} ({columns}, PRIMARY KEY (stretch, part))");
             transaction.batch_execute(&create).await?;
         }
-        let delete = format!("DELETE FROM {room} WHERE split_part(stretch, '-', 1) = $1");
-        transaction.execute(&delete, &[&attempt.lineage]).await
+        // A worker of an earlier attempt that wakes up late must leave newer rows alone.
+        let delete = format!(
+            "DELETE FROM {room} WHERE split_part(stretch, '-', 1) = $1
+             AND split_part(stretch, '-', 2)::numeric < $2::text::numeric"
+        );
+        transaction.execute(&delete, &[&attempt.lineage, &attempt.epoch.to_string()]).await
     };
     work.await.map_err(failed)?;
     transaction.commit().await.map_err(failed)

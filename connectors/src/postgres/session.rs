@@ -1,6 +1,7 @@
 //! A connection, and what its errors mean.
 
 use std::error::Error as _;
+use std::time::Duration;
 
 use millrace_runtime::{Error, Result};
 use tokio_postgres::Client;
@@ -10,6 +11,9 @@ use super::catalog::Relation;
 use super::{Table, address};
 use crate::remote::with_causes;
 use crate::secret::Secret;
+
+/// The client's own timeout ends once a port has accepted the connection.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Fixes how values are spelled, since stored positions depend on it.
 const SETTINGS: &str = "SELECT set_config('TimeZone', $1, false),
@@ -33,8 +37,13 @@ impl Table {
             address.config.password(password.reveal()?);
         }
         let failed = self.cannot("connect for");
-        let (client, connection) =
-            address.config.connect(address.tls.connector()?).await.map_err(failed)?;
+        let connecting = address.config.connect(address.tls.connector()?);
+        let silent =
+            |_| Error::Unavailable(format!("the server of {} does not answer", self.shown()));
+        let (client, connection) = tokio::time::timeout(LOGIN_TIMEOUT, connecting)
+            .await
+            .map_err(silent)?
+            .map_err(failed)?;
         // Its error also fails the request that is under way.
         let connection = AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }));
         client.execute(SETTINGS, &[&self.zone, &address.schemas]).await.map_err(failed)?;

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::json;
 
 use super::Database;
-use crate::harness::{PASSWORD, eventually};
+use crate::harness::{Cluster, PASSWORD, eventually};
 
 #[test]
 fn every_type_and_any_name_come_back_as_they_were_written() {
@@ -77,6 +77,49 @@ fn mistakes_are_named_and_show_no_password() {
         let ran = database.run(&format!("{table} WITH ({options}); {statement};")).failed(&[cause]);
         assert!(!ran.stderr.contains(PASSWORD), "{}", ran.stderr);
     }
+}
+
+#[test]
+fn a_view_goes_on_among_equal_rows() {
+    let database =
+        Database::with("CREATE VIEW thirds AS SELECT n % 3 AS n FROM generate_series(1, 900) n");
+    let start = |rate: usize| {
+        database.start(&format!(
+            "SET 'execution.checkpointing.interval' = '100 ms';
+             CREATE TABLE thirds (n INT) WITH (@thirds@, 'rows-per-second' = '{rate}');
+             CREATE TABLE o (n INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+             INSERT INTO o SELECT * FROM thirds;"
+        ))
+    };
+    for rows in [20, 320] {
+        let _job = start(150);
+        eventually("rows", || (database.sandbox.committed("out").len() > rows).then_some(()));
+    }
+    start(10_000).wait().succeeded();
+    assert_eq!(database.sandbox.committed("out"), [["0"; 300], ["1"; 300], ["2"; 300]].concat());
+}
+
+#[test]
+fn a_cluster_shows_no_password_that_a_script_holds() {
+    let database = Database::with("CREATE TABLE t (id int CHECK (id < 0))");
+    let cluster = Cluster::start(&database.sandbox, &[1]);
+    let script = format!(
+        "CREATE TABLE t (id INT) WITH ('connector' = 'jdbc', 'table-name' = 't', 'username' = 'millrace',
+           'url' = '{}?password={PASSWORD}', 'password' = '{PASSWORD}');
+         SHOW CREATE TABLE t; EXPLAIN INSERT INTO t VALUES (1); INSERT INTO t VALUES (1);",
+        database.url()
+    );
+    fs::write(database.sandbox.path("job.sql"), script).unwrap();
+    let ran = cluster.run("sql job.sql").failed(&["violates check constraint"]);
+    let jobs = cluster.get("/jobs/overview");
+    let id = jobs["jobs"][0]["jid"].as_str().unwrap();
+    let mut shown = vec![ran.stdout, ran.stderr, jobs.to_string()];
+    for path in ["", "/plan", "/exceptions", "/config"] {
+        shown.push(cluster.request("GET", &format!("/jobs/{id}{path}"), Some(&cluster.token)).1);
+    }
+    shown.push(cluster.run(&format!("logs {id}")).stdout);
+    shown.extend([cluster.job_manager.stderr(), cluster.task_managers[0].stderr()]);
+    assert!(shown.iter().all(|text| !text.contains(PASSWORD)), "{shown:#?}");
 }
 
 /// With a long interval, a row could only appear ahead of its checkpoint.
