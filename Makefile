@@ -12,6 +12,12 @@ demo: setup
 
 test: setup servers $(VENV)/installed
 	cargo test --workspace --locked
+	cargo build --workspace --bins --locked
+	integration-tests/chaos/run.py --build target/debug --seed 1 --if-possible
+
+.PHONY: chaos
+chaos: build
+	integration-tests/chaos/run.py --faults $(or $(FAULTS),200) $(if $(SEED),--seed $(SEED))
 
 lint: setup $(VENV)/installed
 	cargo fmt --all --check

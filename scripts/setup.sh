@@ -9,11 +9,11 @@ cache="${XDG_CACHE_HOME:-$HOME/.cache}/millrace-build"
 install_system_packages() {
   command -v cargo >/dev/null || { echo "Install Rust first: https://rustup.rs" >&2; exit 1; }
   command -v apt-get >/dev/null || return 0 # elsewhere, the README lists what to install
-  dpkg -s libclang-dev g++ procps >/dev/null 2>&1 && return 0
+  dpkg -s libclang-dev g++ procps iproute2 >/dev/null 2>&1 && return 0
   local sudo=()
   [ "$(id -u)" = 0 ] || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" apt-get install -y -qq libclang-dev g++ procps
+  "${sudo[@]}" apt-get install -y -qq libclang-dev g++ procps iproute2
 }
 
 # Left to itself, cargo compiles RocksDB's C++ again for every profile and for clippy.

@@ -1,0 +1,139 @@
+"""Hosts made of Linux namespaces: each has an address, a small disk and one server process."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+ROUTER = "10.0.0.254"
+DISK_BYTES = 1 << 30
+UNSHARE = ["unshare", "--map-root-user", "--net", "--mount-proc", "--pid", "--kill-child"]
+PRIORITIES = itertools.cycle(range(1, 1000))
+
+
+def isolate() -> bool:
+    """Starts this program again as process 1 of new namespaces, which take all that it makes with them.
+
+    Says whether the system has allowed that.
+    """
+    if os.getpid() == 1 and os.environ.get("CHAOS_ISOLATED"):
+        os.environ["PATH"] += ":/usr/sbin:/sbin"
+        ip("link set lo up")
+        ip(f"address add {ROUTER}/32 dev lo")
+        Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+        return True
+    if sys.platform != "linux" or subprocess.run([*UNSHARE, "true"], check=False).returncode:
+        return False
+    os.execvpe("unshare", [*UNSHARE, *sys.orig_argv], {**os.environ, "CHAOS_ISOLATED": "1"})
+
+
+def ip(words: str, inside: Sequence[str] = ()) -> None:
+    subprocess.run([*inside, "ip", *words.split()], check=True)
+
+
+class Disk:
+    """A folder with a file system of its own, in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES}", "disk", path], check=True)
+
+    def erase(self) -> None:
+        for entry in self.path.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+    @contextlib.contextmanager
+    def full(self) -> Iterator[None]:
+        """Shrinks the disk, takes what is left of it, and soon any space that is freed."""
+        # It refuses to shrink below what has been written meanwhile.
+        assert any(self._resize(shutil.disk_usage(self.path).used + (1 << bits)) for bits in range(20, 30))
+        ballast, done = os.open(self.path, os.O_TMPFILE | os.O_WRONLY), threading.Event()
+
+        def fill() -> None:
+            while not done.wait(0.005):
+                # There may be no space to take, or a writer may be quicker.
+                with contextlib.suppress(OSError):
+                    os.posix_fallocate(ballast, os.fstat(ballast).st_size, shutil.disk_usage(self.path).free)
+
+        filler = threading.Thread(target=fill)
+        filler.start()
+        try:
+            while shutil.disk_usage(self.path).free:
+                done.wait(0.005)
+            yield
+        finally:
+            done.set()
+            filler.join()
+            os.close(ballast)
+            assert self._resize(DISK_BYTES)
+
+    def _resize(self, size: int) -> bool:
+        return not subprocess.run(["mount", "-o", f"remount,size={size}", self.path], check=False).returncode
+
+
+class Host:
+    """Its packets all pass through this program's namespace, which routes them."""
+
+    def __init__(self, folder: Path, name: str, number: int) -> None:
+        self.name, self.address, self.log = name, f"10.0.0.{number}", folder / f"{name}.log"
+        self.disk = Disk(folder / name)
+        self.command: list[str | Path] = []
+        self.process: subprocess.Popen[bytes] | None = None
+        self.may_exit = False
+        namespace = folder / f"{name}.net"
+        namespace.touch()
+        subprocess.run(["unshare", f"--net={namespace}", "true"], check=True)
+        self._enter = ["nsenter", f"--net={namespace}"]
+        ip(f"link add name {name} up type veth peer name eth0 netns {namespace}")
+        ip(f"route add {self.address} dev {name}")
+        for words in ["link set lo up", "link set eth0 up", f"address add {self.address}/32 dev eth0",
+                      f"route add default via {ROUTER} dev eth0 onlink"]:
+            ip(words, self._enter)
+
+    def revive(self) -> None:
+        """Starts the server unless it runs. One that has exited without a reason ends the run."""
+        if self.process and self.process.poll() is None:
+            return
+        if self.process and not self.may_exit:
+            raise AssertionError(f"{self.name} has exited with status {self.process.returncode}")
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([*self._enter, *self.command], stdout=log, stderr=log)
+        self.may_exit = False
+
+    def kill(self) -> None:
+        if self.process:
+            self.may_exit = True
+            self.process.kill()
+            self.process.wait()
+
+    def server(self) -> list[int]:
+        """The server's process id, if it runs."""
+        return [self.process.pid] if self.process and self.process.poll() is None else []
+
+    def workers(self) -> list[int]:
+        found: list[int] = []
+        for pid in self.server():
+            with contextlib.suppress(OSError):
+                for thread in Path(f"/proc/{pid}/task").glob("*/children"):
+                    found += map(int, thread.read_text().split())
+        return sorted(found)
+
+
+@contextlib.contextmanager
+def dropped(routes: Sequence[tuple[Host, Host]]) -> Iterator[None]:
+    """Silently drops all packets from the first host of each pair to the second."""
+    def change(verb: str, priority: int) -> None:
+        rules = [f"rule {verb} from {a.address} to {b.address} priority {priority} blackhole\n" for a, b in routes]
+        subprocess.run(["ip", "-batch", "-"], input="".join(rules), text=True, check=True)
+
+    # Partitions may overlap, and equal rules may not.
+    priority = next(PRIORITIES)
+    change("add", priority)
+    yield
+    change("delete", priority)
