@@ -33,6 +33,8 @@ bench: build servers $(VENV)/installed
 	benchmarks/race_sql.py --millrace target/release/millrace
 	benchmarks/growth.py
 	benchmarks/startup.py
+	benchmarks/failover.py
+	benchmarks/failover.py --megabytes 1000 --runs 1 --no-flink
 	benchmarks/databases.py
 
 setup:
