@@ -66,6 +66,7 @@ impl Attempt {
         };
         drop(moves);
         let ending = match (ending, crew.disband(grace).await) {
+            (Ending::Transient(_), Some(it)) if it.is_hosts_fault => Ending::Transient(it.cause),
             (Ending::Transient(_), Some(crash)) => Ending::Crashed(crash),
             (ending, _) => ending,
         };

@@ -57,8 +57,9 @@ pub async fn run(
 ) -> ProcessExit {
     let mut exit = ProcessExit { process: start.process.clone(), ..ProcessExit::default() };
     if let Err(error) = supervise(&manager, &host, start, deadline, &mut exit).await {
-        // This host's trouble, such as a full disk, says nothing about the job.
-        exit.crash = Some(Crash { cause: error.to_string(), was_killed: true });
+        let is_hosts_fault = matches!(error, Error::Io { .. });
+        let cause = format!("the task manager on {host} failed: {error}");
+        exit.crash = Some(Crash { cause, was_killed: false, is_hosts_fault });
     }
     if let Some(crash) = &exit.crash {
         tracing::warn!("{}", crash.cause);
@@ -153,7 +154,7 @@ fn spawn(manager: &TaskManager, program: &Program, artifact: &Path) -> Result<Ch
         .process_group(0)
         .kill_on_drop(true)
         .spawn()
-        .or_cannot("run", executable)
+        .map_err(|cause| Error::Invalid(format!("cannot run {}: {cause}", executable.display())))
 }
 
 /// Only a worker has a `cache`.
@@ -193,5 +194,5 @@ fn crash(host: &str, status: ExitStatus, last_words: &str) -> Option<Crash> {
     }
     let from_outside = [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP];
     let was_killed = from_outside.iter().any(|signal| status.signal() == Some(signal.as_raw()));
-    Some(Crash { cause, was_killed })
+    Some(Crash { cause, was_killed, is_hosts_fault: false })
 }

@@ -19,13 +19,15 @@ pub(super) struct Job {
     record: JobRecord,
     /// It has workers exactly while it has an attempt.
     pub status: JobStatus,
+    /// The workers of the latest attempt, whose hosts still have its state files.
+    pub former: Vec<Placement>,
     /// Why the attempt was aborted, if not on request.
     loss: Option<String>,
     /// The move under way. It is not stored: a new leader begins it again.
     next: Option<Move>,
     no_move_until: Option<u64>,
     growth: Growth,
-    setbacks: Setbacks,
+    pub setbacks: Setbacks,
     due: Due,
 }
 
@@ -49,7 +51,8 @@ struct Due {
 impl Job {
     pub fn new(mut record: JobRecord) -> Self {
         let status = record.status.take().unwrap_or_default();
-        Self { record, status, due: Due { store: true, ..Due::default() }, ..Self::default() }
+        let (former, due) = (status.workers.clone(), Due { store: true, ..Due::default() });
+        Self { record, status, former, due, ..Self::default() }
     }
 
     pub fn recover(record: JobRecord) -> Self {
@@ -142,7 +145,7 @@ impl Job {
         if total(&workers) < self.status.parallelism.min(self.status.max_parallelism) {
             self.growth.note_loss(now);
         }
-        self.record.epoch = epoch;
+        (self.record.epoch, self.former) = (epoch, workers.clone());
         (self.status.parallelism, self.status.workers) = (total(&workers), workers);
         self.enter(JobState::Deploying);
         self.due.deploy = true;

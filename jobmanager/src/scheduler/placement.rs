@@ -47,9 +47,9 @@ impl Scheduler {
         let wanted = possible.saturating_sub(self.promised_besides(job)).min(max).max(min);
         let is_waiting = job.status.state() == JobState::Waiting;
         if is_waiting || is_evicted || !(min..=max).contains(&parallelism) {
-            Room::Needs(fill(offers, wanted))
+            Room::Needs(fill(job, offers, wanted))
         } else if wanted > parallelism {
-            Room::CouldUse(fill(offers, wanted))
+            Room::CouldUse(fill(job, offers, wanted))
         } else {
             Room::Fits
         }
@@ -81,7 +81,8 @@ impl Scheduler {
             task_manager: host.id,
         };
         let mut offers: Vec<_> = hosts.map(offer).collect();
-        offers.sort_by_key(|offer| Reverse((offer.slots, job.slots_on(&offer.task_manager))));
+        let has_state = |id: &str| job.former.iter().any(|worker| worker.task_manager == id);
+        offers.sort_by_key(|offer| Reverse((offer.slots, has_state(&offer.task_manager))));
         offers
     }
 
@@ -101,12 +102,21 @@ pub(super) fn total(workers: &[Placement]) -> u32 {
     workers.iter().map(|worker| worker.slots).sum()
 }
 
-fn fill(mut offers: Vec<Placement>, mut wanted: u32) -> Vec<Placement> {
+fn fill(job: &Job, mut offers: Vec<Placement>, mut wanted: u32) -> Vec<Placement> {
+    offers.retain(|offer| offer.slots > 0);
+    // Failures that repeat may be one host's doing, so each takes its turn to be left out.
+    let turn = job.setbacks.failed_restarts() % offers.len().max(1);
+    offers.rotate_left(turn);
     offers.retain_mut(|offer| {
         offer.slots = offer.slots.min(wanted);
         wanted -= offer.slots;
         offer.slots > 0
     });
+    // A host that keeps its place keeps its key groups, and has their files.
+    for (place, former) in job.former.iter().enumerate().take(offers.len()) {
+        let found = offers.iter().position(|offer| offer.task_manager == former.task_manager);
+        offers.swap(place, found.unwrap_or(place));
+    }
     offers
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Setbacks {
 
 impl Setbacks {
     /// Counts a crash. Returns the cause with which the job fails, if this was one too many.
-    pub fn crash(&mut self, Crash { cause, was_killed }: &Crash) -> Option<String> {
+    pub fn crash(&mut self, Crash { cause, was_killed, .. }: &Crash) -> Option<String> {
         self.crashes += 1;
         self.own_crashes += u32::from(!was_killed);
         let remedy = match was_killed {
@@ -27,6 +27,11 @@ impl Setbacks {
         let count = format!("a worker died {} times with no checkpoint between", self.crashes);
         (self.crashes >= MAX_CRASHES || self.own_crashes >= MAX_OWN_CRASHES)
             .then(|| format!("{count}. {remedy}. The last time, {cause}"))
+    }
+
+    /// How many restarts have failed in their turn.
+    pub fn failed_restarts(&self) -> usize {
+        self.failures.saturating_sub(1) as usize
     }
 
     /// Counts a failure, and returns the pause before the restart: none at first, then doubling.

@@ -107,3 +107,20 @@ fn a_task_manager_that_comes_and_goes_is_trusted_ever_later() {
     }
     assert_eq!(world.status(&job).restarts, 0);
 }
+
+#[test]
+fn a_restart_keeps_the_hosts_that_it_can_until_that_has_failed() {
+    let mut world = World::default();
+    let hosts = [(); 4].map(|()| world.join(1, PLATFORMS[0]));
+    let job = world.submit((2, 2), None).unwrap();
+    let workers = |world: &World| {
+        Vec::from_iter(world.status(&job).workers.iter().map(|it| it.task_manager.clone()))
+    };
+    world.disconnect(hosts[0].clone());
+    world.wait();
+    world.end(&job, Ending::Aborted);
+    assert_eq!(workers(&world), [hosts[2].clone(), hosts[1].clone()]);
+    world.end(&job, Ending::Transient("a disk is full".into()));
+    world.wait();
+    assert_eq!(workers(&world), [hosts[2].clone(), hosts[3].clone()]);
+}

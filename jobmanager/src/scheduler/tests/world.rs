@@ -263,5 +263,5 @@ impl World {
 }
 
 pub fn crash(was_killed: bool) -> Ending {
-    Ending::Crashed(Crash { cause: "it died".into(), was_killed })
+    Ending::Crashed(Crash { cause: "it died".into(), was_killed, is_hosts_fault: false })
 }
