@@ -31,6 +31,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/race_operators.py
 	benchmarks/spill.py
 	benchmarks/race_sql.py --millrace target/release/millrace
+	benchmarks/formats.py
 	benchmarks/growth.py
 	benchmarks/startup.py
 	benchmarks/failover.py

@@ -8,11 +8,11 @@ use std::str::FromStr;
 
 use millrace_runtime::graph::Graph;
 use millrace_runtime::settings::{Effect, Settings};
-use millrace_runtime::{did_you_mean, encoding};
+use millrace_runtime::{BadRow, did_you_mean, encoding};
 
 use crate::arguments::Arguments;
 use crate::error::{EngineError, EngineResult, to_engine};
-use crate::{Data, IntoSource, Result, Stored, Stream};
+use crate::{Data, IntoSource, Result, SideOutput, Stored, Stream};
 
 /// A job's arguments, settings and sources.
 #[derive(Clone)]
@@ -25,6 +25,7 @@ struct Draft {
     asked_positions: usize,
     /// The first mistake in the description, kept so that calls can be chained without `?`.
     mistake: Option<EngineError>,
+    bad_rows: SideOutput<BadRow>,
 }
 
 impl Job {
@@ -38,6 +39,7 @@ impl Job {
             asked_names,
             asked_positions,
             mistake: None,
+            bad_rows: SideOutput::new(),
         })))
     }
 
@@ -91,6 +93,11 @@ impl Job {
 
     pub(crate) fn graph<R>(&self, change: impl FnOnce(&mut Graph) -> R) -> R {
         change(&mut self.0.borrow_mut().graph)
+    }
+
+    /// The side output that every source has.
+    pub(crate) fn bad_rows(&self) -> SideOutput<BadRow> {
+        self.0.borrow().bad_rows.clone()
     }
 
     /// Keeps an error for when the job is started.

@@ -61,18 +61,29 @@ pub use bounded::{Groups, Rows};
 pub use connect::Either;
 pub use error::{Error, Result, transient};
 pub use interval_join::IntervalJoin;
+#[cfg(feature = "avro")]
+pub use io::Avro;
+#[cfg(feature = "parquet")]
+pub use io::Parquet;
 #[cfg(feature = "opensearch")]
 pub use io::opensearch::OpenSearch;
 #[cfg(feature = "postgres")]
 pub use io::postgres::Postgres;
 pub use io::{
-    Cancellation, Cancelled, Collection, Emitter, FileLocation, Files, Generator, IntoSink,
-    IntoSource, Json, Next, Print, Run, SinkContext, SinkFn, SinkWriter, Source, SourceFn,
-    SourceReader, Text, TwoPhaseSink, collect, sink_fn, source_fn,
+    Cancellation, Cancelled, Collection, Csv, Emitter, FileLocation, Files, Generator, IntoSink,
+    IntoSource, Json, Next, PartitionedFiles, Print, RawLines, Run, SinkContext, SinkFn,
+    SinkWriter, Source, SourceFn, SourceReader, Text, TwoPhaseSink, collect, sink_fn, source_fn,
 };
 pub use job::Job;
 pub use keyed::KeyedStream;
+#[cfg(feature = "avro")]
+pub use millrace_connectors::avro::{AvroOptions, Registry};
+pub use millrace_connectors::files::{Compression, S3Options};
+#[cfg(feature = "avro")]
+pub use millrace_connectors::remote::http::Endpoint;
 pub use millrace_connectors::secret::Secret;
+pub use millrace_connectors::{Conventions, CsvOptions, DateOrder, EpochUnit};
+pub use millrace_runtime::BadRow;
 use millrace_runtime::control::Outcome;
 use millrace_runtime::launch;
 pub use millrace_runtime::time::Timestamp;

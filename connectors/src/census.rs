@@ -4,8 +4,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::format::Decoder;
-
 /// How long rows may keep coming before the columns that they all lacked are reported.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -26,24 +24,22 @@ impl Census {
         Self { input, tally: Mutex::default() }
     }
 
-    /// Takes in the rows that `decoder` holds.
-    pub fn note<R>(&self, decoder: &dyn Decoder<R>) {
+    /// Takes in some rows, and the columns that they all lack.
+    pub fn note(&self, rows: usize, absent: impl FnOnce() -> Vec<String>) {
         let mut tally = self.tally.lock();
         match &mut *tally {
             Some(tally) if tally.absent.is_empty() => {}
             Some(tally) => {
-                if decoder.row_count() > 0 {
-                    let absent = decoder.absent_columns();
+                if rows > 0 {
+                    let absent = absent();
                     tally.absent.retain(|column| absent.contains(column));
                 }
                 if tally.since.elapsed() > PATIENCE {
                     tally.report(&self.input, "no row so far");
                 }
             }
-            None if decoder.row_count() == 0 => {}
-            None => {
-                *tally = Some(Tally { since: Instant::now(), absent: decoder.absent_columns() })
-            }
+            None if rows == 0 => {}
+            None => *tally = Some(Tally { since: Instant::now(), absent: absent() }),
         }
     }
 }

@@ -18,6 +18,8 @@ pub mod generator;
 pub mod messages;
 #[cfg(feature = "opensearch")]
 pub mod opensearch;
+#[cfg(feature = "parquet")]
+pub mod parquet;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod print;

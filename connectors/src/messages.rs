@@ -158,7 +158,7 @@ impl<R> DecodeMessages<R> for OneByOne<R> {
                 }
             }
         }
-        self.census.note(&*self.decoder);
+        self.census.note(origins.len(), || self.decoder.absent_columns());
         Ok(Unpacked { rows: self.decoder.take()?, origins, bad })
     }
 }

@@ -227,6 +227,12 @@ impl Graph {
         self.nodes.iter().enumerate().map(line).collect()
     }
 
+    /// The main output of the node whose state is restored by `name`.
+    pub fn stateful_named(&self, name: &str) -> Option<Outlet> {
+        let node = self.nodes.iter().position(|node| node.layout.is_some() && node.name == name)?;
+        Some(Outlet { node, port: 0 })
+    }
+
     /// Whether an edge reads `outlet`.
     pub fn is_read(&self, outlet: Outlet) -> bool {
         self.nodes.iter().flat_map(|node| &node.inputs).any(|edge| edge.from == outlet)

@@ -12,6 +12,7 @@ const ZONE: &str = "table.local-time-zone";
 const TTL: &str = "table.exec.state.ttl";
 pub(crate) const OUTPUT_MODE: &str = "table.exec.output-mode";
 const TRIGGER: &str = "table.exec.output-mode.trigger";
+const ON_ERROR: &str = "table.on-error";
 const RUNTIME_MODE: &str = "execution.runtime-mode";
 
 /// Settings, by prefix, that only tune Flink's planner or its client.
@@ -57,6 +58,8 @@ pub(crate) struct Config {
     /// How often the complete mode emits.
     pub trigger: Duration,
     pub batch: bool,
+    /// Whether bad rows go to `error_stream`, where their table does not say.
+    pub diverts_errors: bool,
 }
 
 impl Default for Config {
@@ -69,6 +72,7 @@ impl Default for Config {
             output_mode: OutputMode::default(),
             trigger: Duration::from_secs(1),
             batch: false,
+            diverts_errors: false,
         }
     }
 }
@@ -99,6 +103,10 @@ impl Config {
                 self.trigger =
                     trigger.ok_or_else(|| invalid("a duration above zero, such as `10 s`"))?;
             }
+            (ON_ERROR, choice @ ("fail" | "error-stream")) => {
+                self.diverts_errors = choice != "fail"
+            }
+            (ON_ERROR, _) => return Err(invalid("fail or error-stream")),
             ("table.sql-dialect", "default") => {}
             (RUNTIME_MODE, mode @ ("streaming" | "batch")) => self.batch = mode == "batch",
             (RUNTIME_MODE, _) => return Err(invalid("streaming or batch")),
@@ -109,7 +117,7 @@ impl Config {
                 effect = self.runtime.set(
                     key,
                     value,
-                    &[ZONE, TTL, OUTPUT_MODE, TRIGGER, RUNTIME_MODE],
+                    &[ZONE, TTL, OUTPUT_MODE, TRIGGER, RUNTIME_MODE, ON_ERROR],
                 )?
             }
         }

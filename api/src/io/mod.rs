@@ -5,6 +5,7 @@ mod collection;
 #[cfg(any(feature = "opensearch", feature = "postgres"))]
 mod documents;
 mod feed;
+mod file_formats;
 mod files;
 mod generator;
 #[cfg(feature = "opensearch")]
@@ -20,16 +21,23 @@ mod two_phase;
 mod writer;
 
 use std::fmt::Display;
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub use cancellation::{Cancellation, Cancelled};
 pub use collection::{Collection, collect};
-pub use files::{FileLocation, Files, Json, Text};
+#[cfg(feature = "avro")]
+pub use file_formats::Avro;
+#[cfg(feature = "parquet")]
+pub use file_formats::Parquet;
+pub use file_formats::{Csv, Json, RawLines, Text};
+pub use files::{FileLocation, Files, PartitionedFiles};
 pub use generator::Generator;
 use millrace_connectors::print::PrintSink;
 use millrace_connectors::typed::Writing;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::Sink;
+use millrace_runtime::{BAD_ROWS_PORT, BadRow};
 use serde::Serialize;
 pub use sink::{Run, SinkContext, SinkFn, SinkWriter, sink_fn};
 pub use source::{Next, Source, SourceReader};
@@ -62,9 +70,33 @@ impl<T: Data> Stream<T> {
         is_bounded: bool,
     ) -> Self {
         let outlet = job.graph(|graph| graph.source(name, layout, source));
-        Self::new(job, outlet, is_bounded).map_batches(&format!("{name} (rows)"), |batch| {
+        let mut rows =
+            Self::of_vectors(Stream::new(job, outlet, is_bounded), &format!("{name} (rows)"));
+        rows.sides.push((job.bad_rows().identity, outlet.side(BAD_ROWS_PORT)));
+        rows
+    }
+
+    /// Stands in for a source that the job has refused, and so will never run.
+    pub(crate) fn refused(job: &Job, name: &str) -> Self {
+        let nothing = job.source(name, Generator::new(0, |n| n));
+        Stream { sides: nothing.sides.clone(), ..nothing.then(nothing.outlet) }
+    }
+
+    /// The stream of an outlet whose batches are `Vec<T>`.
+    fn of_vectors(vectors: Self, name: &str) -> Self {
+        vectors.map_batches(name, |batch| {
             Ok(Batch::new(Records::<T> { values: batch.downcast()?, stamps: Stamps::default() }))
         })
+    }
+
+    /// The rows that this source cannot read, each with its bytes. Asking for them makes the source
+    /// go on past such a row, which would otherwise end the job.
+    pub fn bad_rows(&self) -> Stream<BadRow> {
+        let side = self.job.bad_rows();
+        if !self.sides.iter().any(|(identity, _)| Rc::ptr_eq(identity, &side.identity)) {
+            self.job.refuse("`bad_rows` must be called on the stream that `source` returns".into());
+        }
+        Stream::of_vectors(self.side_output(&side), "bad rows")
     }
 
     /// The outlet on which the stream's batches are `Vec<T>`.
@@ -111,6 +143,6 @@ impl<T: Data> Print<T> {
 
 impl<T: Data> IntoSink<T> for Print<T> {
     fn consume(self, stream: Stream<T>, name: &str) {
-        stream.write(name, PrintSink { encoders: self.0.encoders(), standard_error: false });
+        stream.write(name, PrintSink::new(self.0.encoders(), false));
     }
 }

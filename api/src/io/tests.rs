@@ -340,3 +340,36 @@ fn a_collection_keeps_order_and_refuses_to_go_on_from_a_checkpoint() {
     assert_eq!(rows.take(), numbers);
     assert!(copy().unwrap_err().contains("--fresh"));
 }
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+struct Sale {
+    shop: String,
+    n: u32,
+}
+
+#[test]
+fn bad_rows_are_set_aside_and_good_ones_partitioned_by_any_text() {
+    let root = tempfile::tempdir().unwrap();
+    let path = |name| root.path().join(name);
+    std::fs::write(path("in.csv"), "N;Shop\n1;../a\nx;b\n2;\n").unwrap();
+    run(&path("first"), 2, |job| {
+        let sales = job.source("sales", Files::csv::<Sale>(path("in.csv")));
+        let bad = sales.bad_rows().map(|row| [row.place.as_bytes(), b": ", &row.raw].concat());
+        bad.sink("bad", Files::raw(path("out/bad")));
+        let files = Files::json(path("out")).compression(Compression::Zstd);
+        sales.sink("good", files.partition_by("shop", |sale: &Sale| sale.shop.clone()));
+    })
+    .unwrap();
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    for folder in ["out/bad", "out/shop=..%2Fa", "out/shop=__DEFAULT_PARTITION__"] {
+        let (lines, checkpoints) = (lines.clone(), tempfile::tempdir().unwrap());
+        run(checkpoints.path(), 1, |job| {
+            let kept = job
+                .source("lines", Files::text(path(folder)))
+                .map(move |line| lines.lock().push(line));
+            kept.filter(|()| false).sink("none", Print::json());
+        })
+        .unwrap();
+    }
+    assert_eq!(*lines.lock(), ["line 3: x;b", r#"{"shop":"../a","n":1}"#, r#"{"shop":"","n":2}"#]);
+}

@@ -92,7 +92,7 @@ fn refused(error: Error) -> FormatError {
 }
 
 /// Arrow refused columns that a decoder built.
-fn unbuildable(error: ArrowError) -> Error {
+pub(crate) fn unbuildable(error: ArrowError) -> Error {
     Error::Internal(error.to_string())
 }
 

@@ -1,23 +1,19 @@
-//! Local files as a bounded source and as an exactly-once sink.
+//! Files on a disk or in S3, and standard input and output: a source, and an exactly-once sink.
 
+mod compression;
 mod listing;
+mod place;
+mod s3;
 mod sink;
 mod source;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
-use std::path::PathBuf;
-
-pub use listing::list;
-use millrace_runtime::{Error, IoContext, Result, settings};
-pub use sink::{FileSink, Partition};
-pub use source::{Decoders, FileSource, MAX_ROW_BYTES};
-
-/// The absolute path in a path or a `file:` URL.
-pub fn resolve(location: &str) -> Result<PathBuf> {
-    let path = settings::local_path(location).ok_or_else(|| {
-        Error::Invalid(format!("`{location}` is not a local path. Give a path or a file: URL"))
-    })?;
-    // Without `.` and a trailing slash, so that two spellings name the same job's output.
-    Ok(std::path::absolute(&path).or_cannot("find", &path)?.components().collect())
-}
+pub use compression::Compression;
+pub use encoding_rs::Encoding;
+pub use place::{Entry, Place};
+pub use s3::S3Options;
+pub use sink::{
+    DEFAULT_PARTITION, FileSink, Layout, Partition, Rolling, WholeFile, push_partition_folder,
+};
+pub use source::{Contents, FileSource, MAX_ROW_BYTES, ReadOptions, read_text};

@@ -12,7 +12,10 @@ use sqlparser::ast::Ident;
 use crate::error::{Error, Locate, Result};
 use crate::syntax::names::position;
 use crate::syntax::{ColumnKind, Feature, Options, TableDefinition};
-use crate::tables::{Connector, Input, MetadataColumn, TableError, TableSpec, infer_table};
+use crate::tables::{
+    Connector, ERROR_STREAM, Input, MetadataColumn, TableError, TableSpec, error_fields,
+    infer_table,
+};
 use crate::types::{arrow_type, declared_length};
 
 /// A table's rows as its connector reads and writes them.
@@ -71,10 +74,8 @@ impl Table {
 
     /// The file or folder of `FROM 'path'`.
     pub fn inferred(path: &Ident, hint: &Options, zone: Tz) -> Result<Self> {
-        let source = infer_table(&path.value, zone).and_then(|mut spec| {
-            spec.options.extend(hint.iter().map(|(key, value)| (key.value.clone(), value.clone())));
-            Self::new(spec)
-        });
+        let options = hint.iter().map(|(key, value)| (key.value.clone(), value.clone()));
+        let source = infer_table(&path.value, options.collect(), zone).and_then(Self::new);
         source.map_err(|error| Error::at(path.span, error.message))
     }
 
@@ -89,6 +90,19 @@ impl Table {
             fields,
             primary_key: Vec::new(),
             spec: blank_spec(name, zone),
+        }
+    }
+
+    /// The job's own errors, which end if its input does.
+    pub fn error_stream(is_bounded: bool, zone: Tz) -> Self {
+        let fields = error_fields(zone).to_vec();
+        Self {
+            name: ERROR_STREAM.into(),
+            connector: Connector::of_errors(is_bounded),
+            physical: fields.len(),
+            fields,
+            primary_key: Vec::new(),
+            spec: blank_spec(ERROR_STREAM, zone),
         }
     }
 

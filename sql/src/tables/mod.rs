@@ -4,6 +4,7 @@ mod avro;
 mod blackhole;
 mod datagen;
 mod documents;
+mod errors;
 mod filesystem;
 mod format;
 mod input;
@@ -25,6 +26,7 @@ use millrace_runtime::source::Source;
 
 use self::blackhole::Blackhole;
 use self::datagen::Datagen;
+pub(crate) use self::errors::{ERROR_STREAM, Rejection, bad_rows_of, error_fields, error_rows};
 use self::filesystem::Filesystem;
 pub use self::filesystem::infer_table;
 pub use self::input::Input;
@@ -122,6 +124,7 @@ pub struct Connector {
     name: String,
     kind: Kind,
     without_effect: Vec<String>,
+    diverts_errors: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -133,6 +136,7 @@ enum Kind {
     Print(Print),
     Blackhole,
     Input(Input),
+    Errors { is_bounded: bool },
 }
 
 impl Connector {
@@ -168,11 +172,37 @@ impl Connector {
             "scan.watermark.idle-timeout",
             "sink.parallelism",
         ]);
-        Ok(Self { without_effect: options.finish(connector)?, name: spec.name, kind })
+        let on_error = options.choice("on-error", &["fail", "error-stream"])?;
+        let diverts_errors = on_error.map(|choice| choice != "fail");
+        Ok(Self {
+            diverts_errors,
+            without_effect: options.finish(connector)?,
+            name: spec.name,
+            kind,
+        })
     }
 
     pub(crate) fn of_input(name: &str, input: Input) -> Self {
-        Self { name: name.to_owned(), kind: Kind::Input(input), without_effect: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            kind: Kind::Input(input),
+            without_effect: Vec::new(),
+            diverts_errors: None,
+        }
+    }
+
+    pub(crate) fn of_errors(is_bounded: bool) -> Self {
+        let (name, kind) = (ERROR_STREAM.into(), Kind::Errors { is_bounded });
+        Self { name, kind, without_effect: Vec::new(), diverts_errors: None }
+    }
+
+    pub(crate) fn is_error_stream(&self) -> bool {
+        matches!(self.kind, Kind::Errors { .. })
+    }
+
+    /// Whether bad rows go to `error_stream`, if the table says.
+    pub(crate) fn diverts_errors(&self) -> Option<bool> {
+        self.diverts_errors
     }
 
     /// The rows of a table that has no source of its own.
@@ -198,6 +228,8 @@ impl Connector {
     /// Whether reading comes to an end.
     pub fn is_bounded(&self) -> bool {
         !matches!(&self.kind, Kind::Datagen(datagen) if !datagen.is_bounded())
+            && !matches!(&self.kind, Kind::Filesystem(files) if !files.is_bounded())
+            && !matches!(self.kind, Kind::Errors { is_bounded: false })
             && self.input().is_none_or(|input| input.is_bounded)
     }
 
@@ -241,7 +273,9 @@ impl Connector {
             Kind::OpenSearch(index) => index.source(projection),
             Kind::Datagen(datagen) => Ok(datagen.source(projection)),
             Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
-            Kind::Input(_) => Err(self.cannot_be("read here", "a part of its own job")),
+            Kind::Input(_) | Kind::Errors { .. } => {
+                Err(self.cannot_be("read here", "a part of its own job"))
+            }
         }
     }
 
@@ -253,7 +287,9 @@ impl Connector {
             Kind::OpenSearch(index) => index.sink(),
             Kind::Print(print) => Ok(print.sink()),
             Kind::Blackhole => Ok(Arc::new(Blackhole)),
-            Kind::Datagen(_) | Kind::Input(_) => Err(self.cannot_be("written", "a source")),
+            Kind::Datagen(_) | Kind::Input(_) | Kind::Errors { .. } => {
+                Err(self.cannot_be("written", "a source"))
+            }
         }
     }
 

@@ -35,7 +35,7 @@ impl Print {
     pub fn sink(&self) -> Arc<dyn Sink> {
         let table = self.clone();
         let encoders = encoders::<Changes, Changes>(move || Ok(Box::new(table.clone())));
-        Arc::new(PrintSink { encoders, standard_error: self.standard_error })
+        Arc::new(PrintSink::new(encoders, self.standard_error))
     }
 }
 

@@ -60,13 +60,13 @@ fn wrong_options_are_refused_by_name() {
     for (options, at, message) in [
         ("conector=print".into(), "conector", "did you mean `connector`?"),
         ("connector=kafka".into(), "connector", "must be one of 'filesystem', "),
-        ("connector=filesystem path=s3://b format=json".into(), "path", "not a local path"),
+        ("connector=filesystem path=hdfs://b format=json".into(), "path", "is not a path"),
         (
             format!("{json} json.ignore-parse-error=true"),
             "json.ignore-parse-error",
             "`json.ignore-parse-errors`?",
         ),
-        (format!("{json} source.monitor-interval=1s"), "source.monitor-interval", "not supported"),
+        (format!("{json} source.monitor-interval=0"), "source.monitor-interval", "above zero"),
         (format!("{json} rows-per-second=0"), "rows-per-second", "a whole number from 1"),
         (format!("{csv} header=true"), "header", "did you mean `csv.header`?"),
         (format!("{csv} csv.field-delimiter=::"), "csv.field-delimiter", "one ASCII character"),
@@ -179,7 +179,7 @@ fn a_file_is_read_without_a_declaration() {
     ] {
         let path = folder.path().join(name);
         fs::write(&path, content).unwrap();
-        let table = infer_table(path.to_str().unwrap(), Tz::UTC).unwrap();
+        let table = infer_table(path.to_str().unwrap(), BTreeMap::new(), Tz::UTC).unwrap();
         assert_eq!(table.physical.field(1).name(), "s");
         assert_eq!(printed(&read(table, &[0])), ["+I[1.0]", "+I[2.5]"]);
     }

@@ -11,6 +11,7 @@ use crate::columnar::column::{Column, Rows, Values};
 use crate::columnar::{Columns, CsvOptions, FormatError, unbuildable};
 use crate::format::{BadInput, Block, Decoder, Flaw, Progress};
 use crate::syntax::csv::Table;
+use crate::syntax::parse::stands_for_null;
 
 pub struct CsvDecoder {
     table: Table,
@@ -118,11 +119,9 @@ fn push(column: &mut Column, text: &[u8], options: &CsvOptions) -> Result<(), St
             rows.len += 1;
             Ok(())
         }
-        _ => column.push_text(text).map_err(|cause| match text.to_ascii_uppercase().trim_ascii() {
-            b"NULL" | b"NA" | b"N/A" | b"NAN" | b"NONE" | b"\\N" | b"-" => {
-                format!("{cause}. If it stands for NULL, make it the 'csv.null-literal'")
-            }
-            _ => cause,
+        _ => column.push_text(text).map_err(|cause| match stands_for_null(text) {
+            true => format!("{cause}. If it stands for NULL, make it the 'csv.null-literal'"),
+            false => cause,
         }),
     }
 }

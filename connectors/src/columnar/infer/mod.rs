@@ -20,6 +20,9 @@ const MAX_FIELDS: usize = 10_000;
 enum Guess {
     #[default]
     Unknown,
+    /// Only words such as `n/a`. Beside numbers or times they leave the type as it is, so that they
+    /// are refused when they are read, and the others are not compared as text.
+    Absent,
     Boolean,
     Integer,
     /// Too long for `BIGINT`, and `DOUBLE` would round it.
@@ -138,6 +141,9 @@ impl Guess {
 
     fn of_string(text: &[u8]) -> Self {
         let read = |digits, zone| TimestampParser::new(digits, true, zone).parse(text);
+        if parse::stands_for_null(text) {
+            return Self::Absent;
+        }
         // Dots would also take in version numbers such as 2024.1.2.
         if !matches!(text.get(4), Some(b'-' | b'/')) {
             return Self::Text;
@@ -156,6 +162,7 @@ impl Guess {
         use Guess::*;
         *self = match (std::mem::take(self), other) {
             (Unknown, one) | (one, Unknown) => one,
+            (Absent, one) | (one, Absent) => one,
             (Boolean, Boolean) => Boolean,
             (Integer, Integer) => Integer,
             (Integer | LongInteger, Integer | LongInteger) => LongInteger,
@@ -182,7 +189,7 @@ impl Guess {
             ),
             Self::List(items) => DataType::new_list(items.data_type(zone), true),
             Self::Row(row) if !row.members.is_empty() => DataType::Struct(row.fields(zone).into()),
-            Self::Unknown | Self::Text | Self::Row(_) => DataType::Utf8,
+            Self::Unknown | Self::Absent | Self::Text | Self::Row(_) => DataType::Utf8,
         }
     }
 }
@@ -190,6 +197,7 @@ impl Guess {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::CsvOptions;
     use crate::columnar::type_name;
 
     fn columns(schema: &Schema) -> String {
@@ -212,16 +220,44 @@ mod tests {
     #[test]
     fn csv_gives_its_delimiter_and_header() {
         let sample = b"Sales, by shop;;\n\nzip;n;at\n01234;1;2026-01-02 03:04\n99999;;2026-01-02\n";
-        let (schema, options) = infer_csv(Block::whole(sample), Tz::UTC).unwrap();
+        let (schema, options) =
+            infer_csv(Block::whole(sample), &CsvOptions::default(), Tz::UTC).unwrap();
         assert_eq!(columns(&schema), "zip STRING, n BIGINT, at TIMESTAMP(6)");
         assert_eq!((options.delimiter, options.header), (Some(b';'), Some(true)));
 
-        let (schema, _) =
-            infer_csv(Block::whole(b"Who,,What,\nid,name,n,\n1,a,2,\n"), Tz::UTC).unwrap();
+        let (schema, _) = infer_csv(
+            Block::whole(b"Who,,What,\nid,name,n,\n1,a,2,\n"),
+            &CsvOptions::default(),
+            Tz::UTC,
+        )
+        .unwrap();
         assert_eq!(columns(&schema), "id BIGINT, name STRING, n BIGINT");
 
-        let (schema, options) = infer_csv(Block::whole(b"a,1.5\nb,2\n"), Tz::UTC).unwrap();
+        let (schema, options) =
+            infer_csv(Block::whole(b"a,1.5\nb,2\n"), &CsvOptions::default(), Tz::UTC).unwrap();
         assert_eq!(columns(&schema), "column1 STRING, column2 DOUBLE");
         assert_eq!(options.header, Some(false));
+    }
+
+    #[test]
+    fn a_word_for_null_does_not_make_text_of_numbers() {
+        let sample = Block::whole(b"a,n/a,NA\nb,9,NA\nc,10,DE\n");
+        let (schema, options) = infer_csv(sample, &CsvOptions::default(), Tz::UTC).unwrap();
+        assert_eq!(columns(&schema), "column1 STRING, column2 BIGINT, column3 STRING");
+        assert_eq!(options.header, Some(false));
+    }
+
+    #[test]
+    fn the_first_line_of_nothing_but_text_is_a_header_only_if_it_shows() {
+        let header = |sample: &str, header| {
+            let given = CsvOptions { header, ..CsvOptions::default() };
+            infer_csv(Block::whole(sample.as_bytes()), &given, Tz::UTC)
+                .ok()
+                .and_then(|(_, csv)| csv.header)
+        };
+        assert_eq!(header("name,city\nAnn,Rome\nBo,Oslo\n", None), Some(true));
+        assert_eq!(header("Ann,Rome\nBo,Oslo\nCy,Rome\n", None), Some(false));
+        assert_eq!(header("Ann,Rome\nBo,Oslo\nCy,Bern\n", None), None);
+        assert_eq!(header("Ann,Rome\nBo,Oslo\nCy,Bern\n", Some(false)), Some(false));
     }
 }

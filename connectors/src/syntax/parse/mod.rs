@@ -11,6 +11,12 @@ pub use timestamps::TimestampParser;
 /// A value, or why the text is not one.
 pub type Parsed<T> = Result<T, &'static str>;
 
+/// Whether the text is one of the words that programs and people write for a missing value.
+pub fn stands_for_null(text: &[u8]) -> bool {
+    let words = ["null", "na", "n/a", "#n/a", "nan", "none", "\\n", "-"];
+    words.iter().any(|word| text.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+}
+
 /// Settles the spellings that could mean two things. Where one is not settled, it is refused.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conventions {

@@ -4,8 +4,10 @@ use std::str::FromStr;
 
 use super::Parsed;
 
-const NOT_A_NUMBER: &str = "write a number with `.` before its fraction, and no unit or thousands \
-     separator; if `,` starts the fraction, set 'decimal-separator' = ','";
+const NOT_A_NUMBER: &str =
+    "write a number with `.` before its fraction, and no unit or thousands separator";
+const COMMA: &str = "a comma could set off thousands or start the fraction; remove it, or set \
+                     'decimal-separator' = ','";
 const OUT_OF_RANGE: &str = "it is out of range; declare a wider type";
 
 /// `true`, `t`, `yes`, `y` or `1`, or their opposites, in any letter case.
@@ -43,7 +45,8 @@ pub fn decimal(text: &[u8], precision: u8, scale: i8) -> Parsed<i128> {
 
 pub fn float<F: FromStr + Into<f64>>(text: &[u8]) -> Parsed<f64> {
     let parsed = str::from_utf8(text).ok().and_then(|text| text.parse::<F>().ok());
-    let value: f64 = parsed.ok_or(NOT_A_NUMBER)?.into();
+    let value: f64 =
+        parsed.ok_or_else(|| if text.contains(&b',') { COMMA } else { NOT_A_NUMBER })?.into();
     let overflowed = value.is_infinite() && text.iter().any(u8::is_ascii_digit);
     if overflowed { Err(OUT_OF_RANGE) } else { Ok(value) }
 }
@@ -100,6 +103,7 @@ fn exponent(text: &[u8]) -> Parsed<i64> {
     let (negative, text) = match text {
         [] => return Ok(0),
         [b'e' | b'E', rest @ ..] => sign(rest),
+        [b',', ..] => return Err(COMMA),
         _ => return Err(NOT_A_NUMBER),
     };
     let (digits @ [_, ..], []) = digits(text) else { return Err(NOT_A_NUMBER) };
@@ -144,7 +148,7 @@ mod tests {
         for text in ["1000", "999.995", "1e400"] {
             assert_eq!(decimal(text.as_bytes(), 5, 2), Err(OUT_OF_RANGE), "{text}");
         }
-        for text in ["", "-", ".", "1,5", "1e", "1 000", "$1", "1.2.3"] {
+        for text in ["", "-", ".", "1e", "1 000", "$1", "1.2.3"] {
             assert_eq!(decimal(text.as_bytes(), 5, 2), Err(NOT_A_NUMBER), "{text}");
         }
     }
@@ -156,6 +160,7 @@ mod tests {
         assert_eq!(integer(b"128", 127), Err(OUT_OF_RANGE));
         assert_eq!(integer(b"1.20e1", 127), Ok(12));
         assert!(integer(b"1.7", 127).is_err());
+        assert_eq!(integer(b"1,000", i64::MAX), Err(COMMA));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use arrow::datatypes::DataType;
 use millrace_runtime::batch::BATCH_ROWS;
 use millrace_runtime::{Error, Result};
 
-pub(crate) use self::calc::{Calc, Selection};
+pub(crate) use self::calc::{Calc, DivertingCalc, Selection};
 pub(crate) use self::event_time::{AssignTime, HoldTime};
 pub(crate) use self::limited::Limited;
 pub(crate) use self::unnest::{Repeat, Unnest};

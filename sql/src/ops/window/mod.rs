@@ -67,6 +67,8 @@ pub struct WindowGroupSpec {
     pub calendar: Calendar,
     /// Whether results are emitted and updated while their window is open, not once at its close.
     pub early: bool,
+    /// Whether late rows are read from the side output, so that none may be combined.
+    pub keeps_late_rows: bool,
     /// The keys, the calls' results, and the window's start, end and time.
     pub output: SchemaRef,
 }
@@ -100,7 +102,7 @@ pub fn add_window_group(graph: &mut Graph, input: Outlet, spec: WindowGroupSpec)
         layout,
         windows,
         calendar,
-        keeps_late_rows: false,
+        keeps_late_rows: spec.keeps_late_rows,
         function,
     };
     let results = add_windows(graph, input, spec)?;

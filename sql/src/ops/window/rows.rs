@@ -32,13 +32,17 @@ pub struct SessionRowsSpec {
     pub clock: Clock,
     /// The zone of the bounds: UTC unless the time is an instant.
     pub calendar: Calendar,
+    /// Whether late rows are read from the side output, so that none may be combined.
+    pub keeps_late_rows: bool,
     /// The input's columns, and the window's start, end and time.
     pub output: SchemaRef,
 }
 
 /// Adds an aggregation that collects each session's rows in an array, and takes that apart again.
 pub fn add_session_rows(graph: &mut Graph, input: Outlet, spec: SessionRowsSpec) -> Result<Outlet> {
-    let SessionRowsSpec { name, input: schema, partition, windows, clock, calendar, output } = spec;
+    let SessionRowsSpec {
+        name, input: schema, partition, windows, clock, calendar, output, ..
+    } = spec;
     let width = schema.fields().len();
     let row = Arc::new(Field::new("item", DataType::Struct(schema.fields().clone()), true));
     let rows = Arc::new(Field::new("", DataType::List(row.clone()), true));
@@ -56,6 +60,7 @@ pub fn add_session_rows(graph: &mut Graph, input: Outlet, spec: SessionRowsSpec)
         text: "SESSION".into(),
     };
     let spec = WindowGroupSpec {
+        keeps_late_rows: spec.keeps_late_rows,
         name: name.clone(),
         input: packed.clone(),
         output: Arc::new(Schema::new(sessions.collect::<Vec<_>>())),

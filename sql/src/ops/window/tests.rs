@@ -18,6 +18,7 @@ type Groups = BTreeMap<(Option<i32>, i64, i64), Vec<Row>>;
 fn spec(windows: Windows, calls: &[Call], early: bool) -> WindowGroupSpec {
     let results = calls.iter().map(|call| call.result.clone());
     WindowGroupSpec {
+        keeps_late_rows: false,
         name: "windows".into(),
         input: schema_of(types()),
         keys: vec![KEY],
@@ -110,6 +111,7 @@ fn each_row_is_given_its_sessions_bounds() {
     for seed in 0..4 {
         let script = punctual_script(seed);
         let spec = SessionRowsSpec {
+            keeps_late_rows: false,
             name: "sessions".into(),
             input: schema_of(types()),
             partition: vec![KEY],

@@ -18,6 +18,7 @@ use crate::syntax::names::{matching, unknown};
 use crate::syntax::{
     ColumnDefinition, ColumnKind, TableDefinition, TableName, WatermarkDefinition,
 };
+use crate::tables::ERROR_STREAM;
 use crate::types::{arrow_type, type_name};
 
 /// How deep views, streams and `WITH` queries may build on each other.
@@ -47,6 +48,8 @@ impl Binder<'_> {
             self.with_arrival_time(scanned)?
         } else if let Some(relation) = self.cte(name)? {
             relation
+        } else if name.value.eq_ignore_ascii_case(ERROR_STREAM) && self.catalog.get(name).is_err() {
+            self.error_stream()?
         } else {
             self.catalog_object(table)?
         };
@@ -72,6 +75,18 @@ impl Binder<'_> {
         self.expanding.pop();
         self.ctes.extend(later);
         super::from::aliased(relation?, Some(&cte.alias)).map(Some)
+    }
+
+    /// The job's other queries may be yet to come, so it is known to end only if all tables do.
+    fn error_stream(&mut self) -> Result<Relation> {
+        let is_bounded = self.catalog.entries().iter().all(|entry| match &entry.object {
+            Object::Table(definition) => Table::declared(definition, &Vec::new(), self.zone)
+                .is_ok_and(|table| table.connector.is_bounded()),
+            Object::Input(input) => input.is_bounded,
+            _ => true,
+        });
+        let scanned = self.scan(Table::error_stream(is_bounded, self.zone))?;
+        self.with_arrival_time(scanned)
     }
 
     fn catalog_object(&mut self, table: &TableName) -> Result<Relation> {

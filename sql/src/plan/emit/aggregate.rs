@@ -59,6 +59,7 @@ impl Emitter<'_> {
                     windowing,
                     calendar,
                     early,
+                    keeps_late_rows: self.keeps_late_rows(id),
                     output,
                 };
                 add_window_group(&mut self.graph, rows, spec)?
@@ -107,6 +108,7 @@ impl Emitter<'_> {
             input: schema(&below.columns),
             partition: partition.clone(),
             windows,
+            keeps_late_rows: self.keeps_late_rows(id),
             clock: below.clock(*time).unwrap_or(Clock::Event(*time)).into(),
             calendar: self.calendar(&node.columns[*time].data_type),
             output: schema(&node.columns),

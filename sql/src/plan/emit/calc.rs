@@ -9,9 +9,10 @@ use millrace_runtime::graph::Outlet;
 
 use super::{Emitter, compile_all, compile_one, schema};
 use crate::error::Result;
-use crate::ops::stateless::{Calc, Selection};
+use crate::ops::stateless::{Calc, DivertingCalc, Selection};
 use crate::plan::stream::exprs::{at, columns_of, moved, position_of, show};
 use crate::plan::stream::{Column, NodeId, Op};
+use crate::tables::Rejection;
 
 impl Emitter<'_> {
     pub(super) fn calc(&mut self, id: NodeId) -> Result<Outlet> {
@@ -38,7 +39,7 @@ impl Emitter<'_> {
                     .iter()
                     .map(|exprs| compile_all(exprs, &kept))
                     .collect::<Result<_>>()?;
-                self.chain(id, input, Calc { selection: Some(selection), projections, output })
+                self.add_calc(id, input, Calc { selection: Some(selection), projections, output })
             }
             _ => {
                 let columns = &plan[below].columns;
@@ -46,9 +47,21 @@ impl Emitter<'_> {
                     .iter()
                     .map(|exprs| compile_all(exprs, columns))
                     .collect::<Result<_>>()?;
-                self.chain(id, below, Calc { selection: None, projections, output })
+                self.add_calc(id, below, Calc { selection: None, projections, output })
             }
         }
+    }
+
+    fn add_calc(&mut self, id: NodeId, input: NodeId, calc: Calc) -> Result<Outlet> {
+        if !self.diverts(id) {
+            return self.chain(id, input, calc);
+        }
+        let input = self.outlet(input)?.forward();
+        let rows = self.graph.stateless(&self.names[&id], [input], move |context| {
+            Ok(DivertingCalc { calc: calc.clone(), count: context.bad_rows() })
+        });
+        self.divert(id, rows, Rejection::Failed);
+        Ok(rows)
     }
 }
 

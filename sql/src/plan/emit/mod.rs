@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod calc;
+mod errors;
 mod join;
 mod lookup;
 mod names;
@@ -31,6 +32,7 @@ use crate::expr::{Compiled, compile};
 use crate::ops::remember::{RememberSpec, add_remember};
 use crate::ops::stateless::{AssignTime, AssignWindows, HoldTime, Limited, Repeat, Unnest, Values};
 use crate::ops::upsert::{UpsertSpec, add_upserts};
+use crate::tables::Rejection;
 use crate::tables::Upserts;
 
 pub(super) struct Emitter<'a> {
@@ -42,6 +44,9 @@ pub(super) struct Emitter<'a> {
     names: HashMap<NodeId, String>,
     readers: HashMap<NodeId, usize>,
     outlets: HashMap<NodeId, Outlet>,
+    /// Where rows of `error_stream` leave.
+    errors: Vec<Outlet>,
+    has_all_errors: bool,
 }
 
 impl<'a> Emitter<'a> {
@@ -57,6 +62,8 @@ impl<'a> Emitter<'a> {
             names,
             readers,
             outlets: HashMap::new(),
+            errors: Vec::new(),
+            has_all_errors: false,
         }
     }
 
@@ -115,9 +122,12 @@ impl<'a> Emitter<'a> {
                 if let Some(input) = table.connector.input() {
                     return Ok(self.read_input(&name, input, columns, output));
                 }
+                if table.connector.is_error_stream() {
+                    return self.read_errors(&name, columns, output);
+                }
                 let reader =
                     table.reader(columns, node.columns.iter().map(|column| &column.data_type))?;
-                Ok(match *limit {
+                let rows = match *limit {
                     Some(rows) => {
                         let layout = format!("{rows} rows of {}", table.kind());
                         self.graph.source(
@@ -127,7 +137,11 @@ impl<'a> Emitter<'a> {
                         )
                     }
                     None => self.graph.source(&name, table.kind(), reader),
-                })
+                };
+                if self.diverts(id) {
+                    self.divert(id, rows, Rejection::Unreadable);
+                }
+                Ok(rows)
             }
             Op::Values { rows, .. } => {
                 let rows = rows.iter().map(|row| compile_all(row, &[])).collect::<Result<_>>()?;

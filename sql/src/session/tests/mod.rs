@@ -1,5 +1,6 @@
 //! Scripts from text to plans and rows.
 
+mod errors;
 mod plans;
 mod queries;
 mod refusals;

@@ -1,66 +1,77 @@
 //! The table behind `FROM 'clicks.json'`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 
 use chrono_tz::Tz;
-use millrace_connectors::columnar::{infer_csv, infer_json};
-use millrace_connectors::files;
+use millrace_connectors::columnar::{Format, infer_csv, infer_json};
+use millrace_connectors::files::{Compression, Entry, read_text};
 use millrace_connectors::format::Block;
-use millrace_runtime::IoContext;
+use millrace_connectors::parquet;
 
+use super::refuse;
+use super::settings::{self, FileFormat};
+use crate::tables::options::Options;
 use crate::tables::{TableError, TableSpec};
 
 /// How much of the input decides the columns and their types.
 const SAMPLE_BYTES: usize = 4 << 20;
 
-/// A table over the JSON or CSV files at `path`, with the columns that their first rows show.
-pub fn infer_table(path: &str, zone: Tz) -> Result<TableSpec, TableError> {
-    let refuse = |error: millrace_runtime::Error| TableError::new(error.to_string());
-    let mut paths =
-        files::resolve(path).and_then(|location| files::list(&location)).map_err(refuse)?;
-    paths.retain(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+/// A table over the files at `path`, with the columns that their first rows show. `options` are
+/// those of a hint.
+pub fn infer_table(
+    path: &str,
+    mut options: BTreeMap<String, String>,
+    zone: Tz,
+) -> Result<TableSpec, TableError> {
+    options.extend([("connector".into(), "filesystem".into()), ("path".into(), path.into())]);
+    let place = settings::place(&mut Options::new(&options))?;
+    let encoding = settings::encoding(&mut Options::new(&options))?;
+    let mut files = place.list().map_err(refuse)?;
+    files.retain(|file| file.size > 0);
     let no_rows = || {
         TableError::new(format!(
             "'{path}' has no rows to learn its columns from; declare it with CREATE TABLE"
         ))
     };
-    let first = paths.first().ok_or_else(no_rows)?;
-    let mut sample = Vec::new();
-    read_start(first, &mut sample).map_err(refuse)?;
+    let first = files.first().ok_or_else(no_rows)?;
+    let mut sample = read_text(first, encoding, SAMPLE_BYTES).map_err(refuse)?;
+    options.entry("format".into()).or_insert_with(|| format_of(first, &sample).into());
 
-    let mut options =
-        BTreeMap::from([("connector", "filesystem".into()), ("path", path.to_owned())]);
     let block =
         |sample| Block { at_end: <[u8]>::len(sample) < SAMPLE_BYTES, ..Block::whole(sample) };
-    let schema = if is_json(first, &sample) {
-        // Objects name their own fields, so later files can add columns.
-        for path in &paths[1..] {
-            if sample.len() >= SAMPLE_BYTES {
-                break;
+    let schema = match settings::file_format(&mut Options::new(&options))? {
+        FileFormat::Parquet(_) => Ok(parquet::columns_of(first, zone).map_err(refuse)?),
+        FileFormat::Text(Format::Json(_), _) => {
+            // Objects name their own fields, so later files can add columns.
+            for file in &files[1..] {
+                let room @ 1.. = SAMPLE_BYTES - sample.len() else { break };
+                sample.extend(read_text(file, encoding, room).map_err(refuse)?);
             }
-            read_start(path, &mut sample).map_err(refuse)?;
+            infer_json(block(&sample), zone)
         }
-        options.insert("format", "json".into());
-        infer_json(block(&sample), zone)
-    } else {
-        infer_csv(block(&sample), zone).map(|(schema, csv)| {
-            options.insert("format", "csv".into());
-            options
-                .extend(csv.delimiter.map(|byte| ("csv.field-delimiter", char::from(byte).into())));
-            options.extend(csv.header.map(|header| ("csv.header", header.to_string())));
-            schema
-        })
+        FileFormat::Text(Format::Csv(given), _) => {
+            infer_csv(block(&sample), &given, zone).map(|(schema, csv)| {
+                options.extend(
+                    csv.delimiter
+                        .map(|byte| ("csv.field-delimiter".into(), char::from(byte).into())),
+                );
+                options.extend(csv.header.map(|header| ("csv.header".into(), header.to_string())));
+                schema
+            })
+        }
+        FileFormat::Text(..) => {
+            return Err(TableError::new(
+                "columns are learnt only from JSON, CSV and Parquet; declare the table with CREATE TABLE",
+            ));
+        }
     };
-    let schema = schema.map_err(|row| TableError::new(format!("{}, {row}", first.display())))?;
+    let schema = schema.map_err(|fault| TableError::new(format!("{}, {fault}", first.name)))?;
     if schema.fields().is_empty() {
         return Err(no_rows());
     }
     Ok(TableSpec {
         name: path.into(),
-        options: options.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        options,
         physical: schema.into(),
         metadata: Vec::new(),
         lengths: Vec::new(),
@@ -70,20 +81,17 @@ pub fn infer_table(path: &str, zone: Tz) -> Result<TableSpec, TableError> {
     })
 }
 
-/// Adds to the sample as much of a file as fits.
-fn read_start(path: &Path, sample: &mut Vec<u8>) -> millrace_runtime::Result<()> {
-    let room = (SAMPLE_BYTES - sample.len()) as u64;
-    File::open(path)
-        .and_then(|file| file.take(room).read_to_end(sample))
-        .map(drop)
-        .or_cannot("read", path)
-}
-
-/// By the file's extension or, where that does not say, its first character.
-fn is_json(path: &Path, sample: &[u8]) -> bool {
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("json" | "jsonl" | "ndjson") => true,
-        Some("csv" | "tsv") => false,
-        _ => matches!(sample.iter().find(|byte| byte.is_ascii_graphic()), Some(b'{' | b'[')),
+/// By the file's extension or, where that does not say, its start.
+fn format_of(file: &Entry, sample: &[u8]) -> &'static str {
+    let name = file.name.to_ascii_lowercase();
+    match Compression::strip_suffix(&name).rsplit('.').next() {
+        Some("json" | "jsonl" | "ndjson") => "json",
+        Some("csv" | "tsv") => "csv",
+        _ if sample.starts_with(b"PAR1") => "parquet",
+        _ if sample.starts_with(b"Obj\x01") => "avro",
+        _ if matches!(sample.iter().find(|byte| byte.is_ascii_graphic()), Some(b'{' | b'[')) => {
+            "json"
+        }
+        _ => "csv",
     }
 }

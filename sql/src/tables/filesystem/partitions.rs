@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::FieldRef;
 use chrono_tz::Tz;
 use millrace_connectors::columnar::{Cells, Style, parse_value};
+use millrace_connectors::files::{DEFAULT_PARTITION, push_partition_folder};
 use millrace_runtime::batch::Batch;
 use millrace_runtime::{Error, Result};
 use percent_encoding::percent_decode_str;
@@ -40,7 +41,7 @@ impl Partitions {
             }
         }
         let default_name =
-            options.text("partition.default-name").unwrap_or("__DEFAULT_PARTITION__").into();
+            options.text("partition.default-name").unwrap_or(DEFAULT_PARTITION).into();
         Ok(Self { columns, default_name })
     }
 
@@ -87,13 +88,8 @@ impl Partitions {
                 if !cells.is_null(row) {
                     cells.write(row, &mut value);
                 }
-                escape(name.as_bytes(), &mut folder);
-                folder.push(b'=');
-                escape(
-                    if value.is_empty() { self.default_name.as_bytes() } else { &value },
-                    &mut folder,
-                );
-                folder.push(b'/');
+                let value = if value.is_empty() { self.default_name.as_bytes() } else { &value };
+                push_partition_folder(name, value, &mut folder);
             }
             match folders.get_mut(&folder) {
                 Some(rows) => rows.push(row as u32),
@@ -101,16 +97,5 @@ impl Partitions {
             }
         }
         Ok(folders)
-    }
-}
-
-/// Escapes the characters that Flink and Hive do, so that any text stays one folder's name.
-fn escape(text: &[u8], out: &mut Vec<u8>) {
-    for &byte in text {
-        if byte.is_ascii_control() || b"\"#%'*/:=?\\[]^{}".contains(&byte) {
-            out.extend(percent_encoding::percent_encode_byte(byte).bytes());
-        } else {
-            out.push(byte);
-        }
     }
 }

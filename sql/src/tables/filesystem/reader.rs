@@ -1,6 +1,5 @@
 //! Joins the columns inside a file with those that come from its path and attributes.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
@@ -8,11 +7,13 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use chrono::{DateTime, SecondsFormat, Utc};
 use millrace_connectors::columnar::{Columns, parse_value};
-use millrace_connectors::format::{Decoder, converting};
-use millrace_runtime::batch::Batch;
-use millrace_runtime::{Error, IoContext, Result, did_you_mean};
+use millrace_connectors::files::{Contents, Entry};
+use millrace_connectors::format::converting;
+use millrace_connectors::parquet::Extraction;
+use millrace_runtime::{Error, Result, did_you_mean};
 
 use super::Filesystem;
+use super::settings::FileFormat;
 use crate::batch::{Changes, OrEngineError, record_batch};
 use crate::tables::{MetadataColumn, TableError};
 
@@ -52,17 +53,15 @@ impl Metadata {
         )))
     }
 
-    fn text(self, path: &Path) -> Result<String> {
-        let attributes = || path.metadata().or_cannot("read", path);
-        Ok(match self {
-            Self::Path => path.to_string_lossy().into(),
-            Self::Name => path.file_name().unwrap_or_default().to_string_lossy().into(),
-            Self::Size => attributes()?.len().to_string(),
+    fn text(self, file: &Entry) -> String {
+        match self {
+            Self::Path => file.name.clone(),
+            Self::Name => file.name.rsplit('/').next().unwrap_or_default().into(),
+            Self::Size => file.size.to_string(),
             Self::ModificationTime => {
-                let time = attributes()?.modified().or_cannot("read", path)?;
-                DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Millis, true)
+                DateTime::<Utc>::from(file.modified).to_rfc3339_opts(SecondsFormat::Millis, true)
             }
-        })
+        }
     }
 }
 
@@ -73,11 +72,7 @@ enum Origin {
     Constant(ArrayRef),
 }
 
-pub(super) fn decoder(
-    table: &Filesystem,
-    projection: &[usize],
-    path: &Path,
-) -> Result<Box<dyn Decoder<Batch>>> {
+pub(super) fn contents(table: &Filesystem, projection: &[usize], file: &Entry) -> Result<Contents> {
     let (physical, zone) = (table.spec.physical.fields(), table.spec.zone);
     let (mut fields, mut origins, mut decoded) = (Vec::new(), Vec::new(), Vec::new());
     for &column in projection {
@@ -85,8 +80,8 @@ pub(super) fn decoder(
         let field: &FieldRef =
             metadata.map_or_else(|| &physical[column], |at| &table.spec.metadata[at].field);
         let constant = match (metadata, table.stored.fields().find(field.name())) {
-            (Some(at), _) => parse_value(field, Some(&table.metadata[at].text(path)?), zone),
-            (None, None) => table.partitions.value(field, path, zone),
+            (Some(at), _) => parse_value(field, Some(&table.metadata[at].text(file)), zone),
+            (None, None) => table.partitions.value(field, file.name.as_ref(), zone),
             (None, Some((stored, _))) => {
                 if !decoded.contains(&stored) {
                     decoded.push(stored);
@@ -96,18 +91,25 @@ pub(super) fn decoder(
                 continue;
             }
         };
-        let refuse = |cause| {
-            Error::Invalid(format!("{}, column `{}`: {cause}", path.display(), field.name()))
-        };
+        let refuse =
+            |cause| Error::Invalid(format!("{}, column `{}`: {cause}", file.name, field.name()));
         origins.push(Origin::Constant(constant.map_err(refuse)?));
         fields.push(field.clone());
     }
-    let decoder = table.format.decoder(&table.stored, &decoded, zone)?;
     let schema = Arc::new(Schema::new(fields));
-    Ok(converting(decoder, move |columns: Columns| {
+    let finish = move |columns: Columns| {
         let rows = complete(&schema, &origins, &columns.rows)?;
         Ok(Changes::from(Columns { rows, ..columns }).into())
-    }))
+    };
+    Ok(match &table.format {
+        FileFormat::Text(format, _) => {
+            Contents::Text(converting(format.decoder(&table.stored, &decoded, zone)?, finish))
+        }
+        FileFormat::Parquet(_) => {
+            let columns = Arc::new(table.stored.project(&decoded).or_engine()?);
+            Contents::Parquet(Extraction::new(columns, zone, move |rows| finish(rows.into())))
+        }
+    })
 }
 
 fn complete(schema: &SchemaRef, origins: &[Origin], decoded: &RecordBatch) -> Result<RecordBatch> {
