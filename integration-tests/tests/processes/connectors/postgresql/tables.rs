@@ -118,7 +118,7 @@ fn a_cluster_shows_no_password_that_a_script_holds() {
         shown.push(cluster.request("GET", &format!("/jobs/{id}{path}"), Some(&cluster.token)).1);
     }
     shown.push(cluster.run(&format!("logs {id}")).stdout);
-    shown.extend([cluster.job_manager.stderr(), cluster.task_managers[0].stderr()]);
+    shown.extend([cluster.job_managers[0].stderr(), cluster.task_managers[0].stderr()]);
     assert!(shown.iter().all(|text| !text.contains(PASSWORD)), "{shown:#?}");
 }
 
