@@ -112,6 +112,10 @@ impl Fit {
                     typed.validate_decimal_precision(precision).map(|()| decimals.clone())
                 })
             }
+            (Union(..), _) => {
+                let cause = "it is a union of several types, which is not supported. Leave it out";
+                return Err(cause.to_owned().into());
+            }
             _ if from == to || converts(from, to) => cast(array, to),
             _ => {
                 let (from, to) = (type_name(from), type_name(to));

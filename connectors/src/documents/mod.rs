@@ -50,7 +50,8 @@ impl Documents {
         self.objects.iter().map(Option::unwrap_or_default).zip(self.deletes.iter().copied())
     }
 
-    pub(crate) fn clear(&mut self) {
+    /// Removes all rows, and keeps the memory.
+    pub fn clear(&mut self) {
         self.objects.clear();
         self.deletes.clear();
     }
