@@ -37,6 +37,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/failover.py
 	benchmarks/failover.py --megabytes 1000 --runs 1 --no-flink
 	benchmarks/databases.py
+	benchmarks/metrics_cost.py
 
 setup:
 	@scripts/setup.sh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the servers that the connectors' tests and benchmarks start, into the user's cache.
+# Installs the servers that the tests and benchmarks start, into the user's cache.
 # Running it again is quick.
 set -euo pipefail
 
@@ -32,17 +32,26 @@ from_pypi() {
   "$folder/bin/pip" install --quiet "$package==$version"
 }
 
+from_debian() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" apt-get install -y -qq "$1"
+}
+
 postgresql_from_debian() {
-  local folder=$1 sudo=()
-  if ! compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null; then
-    [ "$(id -u)" = 0 ] || sudo=(sudo)
-    "${sudo[@]}" apt-get update -qq
-    "${sudo[@]}" apt-get install -y -qq postgresql
-  fi
+  local folder=$1
+  compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || from_debian postgresql
   mkdir "$folder"
   ln -s "$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -1)" "$folder/bin"
 }
 
+chromium_from_debian() {
+  command -v chromium >/dev/null || from_debian chromium
+  mkdir "$1"
+}
+
+install chromium debian chromium_from_debian
 install postgresql debian postgresql_from_debian
 install minio 2025.01.20.14.49.07 from_conda_forge minio-server
 install moto 5.2.5 from_pypi 'moto[server]'

@@ -148,6 +148,7 @@ async fn serve(
         stopped = stop => stopped?,
         _ = orphaned, if is_supervised => {}
     }
+    millrace_runtime::telemetry::flush();
     Ok(ExitCode::SUCCESS)
 }
 

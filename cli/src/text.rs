@@ -73,6 +73,12 @@ pub fn status(job: &JobStatus) -> String {
     let mut row = |name: &str, value: String| _ = table.add_row([name, &value]);
     row("Job", format!("{} ({})", printable(&job.name), job.id));
     row("State", state(job));
+    for finding in &job.diagnosis {
+        row("Diagnosis", format!("{}\n{}", printable(&finding.summary), finding.advice));
+    }
+    if job.diagnosis.is_empty() && job.state() == JobState::Running {
+        row("Diagnosis", "Nothing stands out.".into());
+    }
     row("Submitted", instant(job.submitted_at));
     row("Net time", net_time(job));
     let workers = job.workers.iter().map(|w| format!("; {} on {}", w.slots, w.task_manager));

@@ -94,6 +94,7 @@ impl Attempt {
             }
         };
         let plan = Plan {
+            job: job.clone(),
             lineage: record.lineage,
             epoch,
             fingerprint: description.fingerprint,
@@ -105,7 +106,11 @@ impl Attempt {
             retained: description.retained_checkpoints.max(1) as usize,
             record: self.recorder(),
         };
-        let observe = |update| self.leader.tell(Event::Updated { job: job.clone(), epoch, update });
+        self.leader.monitor.watch(job, plan.interval, &mut links);
+        let observe = |update| {
+            self.leader.monitor.update(job, &update);
+            self.leader.tell(Event::Updated { job: job.clone(), epoch, update });
+        };
         let obey_moves = async {
             while let Some(next) = moves.orders.recv().await {
                 let (_, links) = moves.standby.insert(Crew::start(&self.leader.hosts, &next));

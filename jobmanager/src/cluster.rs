@@ -13,6 +13,7 @@ use crate::artifacts::Artifacts;
 use crate::driver::Driver;
 use crate::group::{Group, Leadership, Seat, deposed};
 use crate::leader::Leader;
+use crate::monitor::Monitor;
 use crate::output::Outputs;
 use crate::submission::Submissions;
 
@@ -96,6 +97,11 @@ impl Cluster {
             Role::Leading(leader) => Ok(leader.clone()),
             _ => Err(deposed()),
         }
+    }
+
+    /// Empty unless this member leads.
+    pub fn monitor(&self) -> Monitor {
+        self.leader().map(|leader| leader.monitor).unwrap_or_default()
     }
 
     /// Whether this member has caught up with a leader, and so can serve calls.

@@ -140,6 +140,7 @@ impl Driver {
             output.close();
             self.attempts.remove(&status.id);
             self.leader.controls.close(&status.id);
+            self.leader.monitor.prune(&self.cluster.overview.borrow());
         }
         self.cluster.shown.send_modify(|overview| {
             let Some(shown) = overview.jobs.iter_mut().find(|job| job.id == status.id) else {

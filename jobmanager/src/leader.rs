@@ -9,6 +9,7 @@ use crate::attempt::Linked;
 use crate::controls::Controls;
 use crate::group::{Group, deposed};
 use crate::hosts::Hosts;
+use crate::monitor::Monitor;
 use crate::now;
 use crate::scheduler::Event;
 
@@ -30,13 +31,15 @@ pub struct Leader {
     pub group: Group,
     pub hosts: Hosts,
     pub controls: Controls,
+    pub monitor: Monitor,
     messages: mpsc::UnboundedSender<Message>,
 }
 
 impl Leader {
     pub fn new(group: Group, term: u64) -> (Self, mpsc::UnboundedReceiver<Message>) {
-        let ((messages, received), (hosts, controls)) = (mpsc::unbounded_channel(), <_>::default());
-        (Self { term, group, hosts, controls, messages }, received)
+        let ((messages, received), (hosts, controls, monitor)) =
+            (mpsc::unbounded_channel(), <_>::default());
+        (Self { term, group, hosts, controls, monitor, messages }, received)
     }
 
     pub fn tell(&self, event: Event) {

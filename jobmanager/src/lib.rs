@@ -5,7 +5,8 @@
 //! events, replicates the records that it returns, and only then acts on its commands and shows the
 //! result. An `attempt` starts or adopts a `crew` of workers through `hosts`, and steers them with
 //! the code that steers an embedded job. The `api` serves gRPC and REST on one port, and passes
-//! calls on to the leader. No job's code runs in this process.
+//! calls on to the leader. The `monitor` listens in on workers, for charts and the diagnosis. No job's
+//! code runs in this process.
 
 mod api;
 mod artifacts;
@@ -18,6 +19,7 @@ mod group;
 mod hosts;
 pub mod json;
 mod leader;
+mod monitor;
 mod output;
 mod scheduler;
 #[cfg(test)]
@@ -75,6 +77,7 @@ pub async fn run(config: Config, on_ready: impl FnOnce(SocketAddr)) -> Result<()
     let peers = Peers::new(config.peers, &own, config.token.clone(), config.tls.clone())?;
     let (group, replicating) = Group::open(&folder.join("log"), peers)?;
     let cluster = Cluster::open(group, &folder, config.checkpoints.absolute()?)?;
+    let _exporter = monitor::export::otlp(&cluster);
     // The heartbeats are HTTP/2's pings; a connection that misses one is closed.
     let server = Server::builder()
         .accept_http1(true)

@@ -12,6 +12,7 @@ use millrace_proto::{
 };
 use millrace_runtime::checkpoint::Storage;
 use millrace_runtime::location::Location;
+use millrace_runtime::telemetry::Span;
 use millrace_runtime::{Error, Result, did_you_mean, launch};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -52,10 +53,11 @@ impl Cluster {
         let submitted = tokio::spawn(async move {
             let _turn = cluster.submissions.lock_for(&id).lock_owned().await;
             if !cluster.overview.borrow().jobs.iter().any(|job| job.id == id) {
+                let span = Span::of_job("submit", &id);
                 let added = tokio::select! {
                     biased;
                     () = leader.deposed() => Err(deposed()),
-                    added = add(&cluster, &leader, &id, submission) => added,
+                    added = add(&cluster, &leader, &id, submission, &span) => span.outcome(added),
                 };
                 if let Err(refusal) = added {
                     // A refusal counts only if no later leader can have accepted the job.
@@ -68,7 +70,13 @@ impl Cluster {
     }
 }
 
-async fn add(cluster: &Cluster, leader: &Leader, id: &str, submission: Submission) -> Result<()> {
+async fn add(
+    cluster: &Cluster,
+    leader: &Leader,
+    id: &str,
+    submission: Submission,
+    span: &Span,
+) -> Result<()> {
     let program = submission.program.clone().unwrap_or_default();
     let artifact = cluster.artifacts.obtain(&program.artifact).await?;
     let path = artifact.path.clone();
@@ -79,7 +87,7 @@ async fn add(cluster: &Cluster, leader: &Leader, id: &str, submission: Submissio
         Kind::Sql => None,
     };
     let (description, ()) = tokio::try_join!(
-        describe(cluster, leader, &program, platform.as_deref()),
+        describe(cluster, leader, &program, platform.as_deref(), span),
         cluster.artifacts.replicate(&artifact)
     )?;
     let status = first_status(cluster, id, &submission, &description)?;
@@ -196,7 +204,9 @@ async fn describe(
     leader: &Leader,
     program: &Program,
     platform: Option<&str>,
+    submission: &Span,
 ) -> Result<Description> {
+    let _span = submission.child("describe");
     let choose = || {
         let overview = cluster.overview.borrow();
         std::future::ready(scheduler::roomiest(&overview.task_managers, platform))

@@ -1,5 +1,6 @@
 //! `millrace sql`: runs a script, or opens a shell.
 
+mod editor;
 mod json_lines;
 mod live;
 mod result_table;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use millrace_runtime::control::Outcome;
 use millrace_runtime::{IoContext, Result, launch};
 
+use self::editor::EditorArgs;
 use self::runner::Runner;
 use self::worker::JobInScript;
 use crate::submit::SqlArgs;
@@ -32,6 +34,8 @@ pub struct Args {
     submit: SqlArgs,
     #[command(flatten)]
     job: JobInScript,
+    #[command(flatten)]
+    editor: EditorArgs,
 }
 
 /// Runs the statements one after the other, each job to its end.
@@ -48,7 +52,11 @@ pub fn run(args: Args) -> Result<Outcome> {
         }
     };
     if launch::is_hosted() {
-        return launch::execute(args.job.graph(&script), false);
+        let graph = match args.editor.editor {
+            true => args.editor.graph(&script),
+            false => args.job.graph(&script),
+        };
+        return launch::execute(graph, false);
     }
     match runner.execute(&script)? {
         Outcome::Finished => runner.finish(),

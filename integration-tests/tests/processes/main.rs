@@ -10,6 +10,7 @@ mod conformance;
 mod connectors;
 mod failover;
 mod harness;
+mod monitoring;
 mod new_crate;
 mod own_io;
 mod payments;

@@ -52,7 +52,7 @@ impl Jobs for Cluster {
     }
 
     async fn get_overview(&self, _: Request<Nothing>) -> Answer<Overview> {
-        Ok(Response::new(self.overview.borrow().clone()))
+        Ok(Response::new(self.monitor().all_diagnosed(&self.overview.borrow())))
     }
 
     async fn query_table(&self, request: Request<TableKey>) -> Answer<TableValue> {
@@ -67,7 +67,10 @@ impl Jobs for Cluster {
 
     async fn watch(&self, request: Request<JobRef>) -> Answer<Self::WatchStream> {
         let status = self.find(&request.get_ref().job)?;
-        Ok(Response::new(changes(self, status.id).map(Ok).boxed()))
+        let monitor = self.monitor();
+        Ok(Response::new(
+            changes(self, status.id).map(move |job| Ok(monitor.diagnosed(job))).boxed(),
+        ))
     }
 
     type ReadOutputStream = Answers<Output>;

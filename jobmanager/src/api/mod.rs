@@ -1,5 +1,6 @@
 //! gRPC and REST behind one guard.
 
+mod dashboard;
 mod forward;
 mod hosting;
 mod jobs;
@@ -21,6 +22,7 @@ use millrace_runtime::cluster::{Access, MAX_MESSAGE_BYTES, Token};
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
+use self::rest::Failure;
 use crate::cluster::Cluster;
 
 /// The gRPC calls that change nothing. Any call that is not listed needs the full token.
@@ -46,8 +48,9 @@ pub fn router(cluster: Cluster, token: Token) -> Router {
         .merge(rest::router(cluster.clone()))
         .layer(middleware::from_fn_with_state(cluster.clone(), forward::to_leader))
         .route_service("/millrace.Peers/{call}", peers)
-        .fallback(async || rest::error(StatusCode::NOT_FOUND, "there is no such endpoint"))
+        .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such endpoint".into()))
         .layer(middleware::from_fn_with_state(token, guard))
+        .merge(dashboard::router())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(cluster))
 }
@@ -89,5 +92,9 @@ fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// An error in the form that the caller understands.
 fn refusal(is_grpc: bool, code: Code, status: StatusCode, message: &str) -> Response {
-    if is_grpc { Status::new(code, message).into_http() } else { rest::error(status, message) }
+    if is_grpc {
+        Status::new(code, message).into_http()
+    } else {
+        Failure(status, message.into()).into_response()
+    }
 }

@@ -4,6 +4,8 @@
 //! length in four big-endian bytes, and an encoded `Output`. Records may repeat and positions differ
 //! between members, so a reader goes by the numbers that each source gave its outputs.
 
+mod pages;
+
 use std::collections::{HashMap, VecDeque};
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -16,6 +18,8 @@ use millrace_proto::{Output, OutputRequest};
 use millrace_runtime::{Error, IoContext, Result};
 use prost::Message;
 use tokio::sync::watch;
+
+pub use self::pages::Bookmark;
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 const SEGMENTS_KEPT: usize = 4;

@@ -16,7 +16,7 @@ use millrace_proto::JobOutput;
 use millrace_runtime::{Error, Result};
 use parking_lot::Mutex;
 
-pub use self::log::OutputLog;
+pub use self::log::{Bookmark, OutputLog};
 use crate::group::Group;
 
 /// How often the logs of forgotten jobs are deleted. A younger log is spared, since a job's output

@@ -22,6 +22,7 @@ use self::keeper::Keeper;
 use self::steering::Steering;
 use self::workers::Workers;
 use crate::checkpoint::{CheckpointKey, Storage};
+use crate::telemetry::Span;
 use crate::{Result, time};
 
 /// Makes a stored checkpoint the one that the job restarts from. It must refuse once a later
@@ -30,6 +31,8 @@ pub type Recorder = Arc<dyn Fn(Completed) -> BoxFuture<'static, Result<()>> + Se
 
 /// What an attempt runs.
 pub struct Plan {
+    /// What traces call the job: its id, or the name of an embedded one.
+    pub job: String,
     /// Identifies the job if there is no checkpoint that does; only letters and digits.
     pub lineage: String,
     /// From [`next_epoch`]. No other attempt of the job may ever have it.
@@ -134,8 +137,9 @@ pub async fn run_attempt(
         let last_id = match plan.entry {
             Entry::Adopt => workers.adopt(&plan).await?,
             Entry::First | Entry::Restart => {
-                keeper.claim().await?;
-                workers.start(&plan, keeper.lineage()).await?
+                let span = Span::of_job("deploy", &plan.job);
+                span.outcome(keeper.claim().await)?;
+                span.outcome(workers.start(&plan, keeper.lineage(), &span).await)?
             }
         };
         observe(Update::Running);

@@ -11,6 +11,7 @@ use super::workers::Workers;
 use super::{Outcome, Plan, Update};
 use crate::checkpoint::{Action, CheckpointKey, Coordinator, Event, Purpose};
 use crate::location::Location;
+use crate::telemetry::Span;
 use crate::{Error, Result, progress};
 
 pub(super) struct Steering<'a> {
@@ -18,6 +19,7 @@ pub(super) struct Steering<'a> {
     workers: Workers,
     keeper: Keeper,
     observe: &'a mut (dyn FnMut(Update) + Send),
+    job: &'a str,
     epoch: u64,
     keeps_checkpoints: bool,
     /// The one that is being served.
@@ -28,12 +30,14 @@ pub(super) struct Steering<'a> {
     started: Instant,
     last_trigger: u64,
     triggered: Instant,
+    /// Of the checkpoint under way, the outermost first.
+    spans: Vec<Span>,
     outcome: Option<Outcome>,
 }
 
 impl<'a> Steering<'a> {
     pub fn new(
-        plan: &Plan,
+        plan: &'a Plan,
         workers: Workers,
         keeper: Keeper,
         last_id: u64,
@@ -51,12 +55,14 @@ impl<'a> Steering<'a> {
             workers,
             keeper,
             observe,
+            job: &plan.job,
             epoch: plan.epoch,
             keeps_checkpoints: plan.storage.is_some(),
             request: None,
             is_exporting: false,
             started: Instant::now(),
             triggered: Instant::now(),
+            spans: Vec::new(),
             outcome: None,
         }
     }
@@ -125,6 +131,7 @@ impl<'a> Steering<'a> {
     fn conclude(&mut self, done: Done) {
         match done {
             Done::Recorded(completed) => {
+                self.end_spans();
                 if self.keeps_checkpoints {
                     (self.observe)(Update::Checkpoint(completed));
                 }
@@ -145,19 +152,26 @@ impl<'a> Steering<'a> {
         match action {
             Action::Trigger { id, pauses } => {
                 (self.last_trigger, self.triggered) = (id, Instant::now());
+                let span =
+                    Span::of_job("checkpoint", self.job).with("millrace.checkpoint.id", id as i64);
                 let uploads_all = self.keeper.lacks_files();
                 self.workers.send(Command::Trigger(Trigger {
                     checkpoint: id,
                     pauses,
                     uploads_all,
+                    traceparent: span.traceparent(),
                 }));
+                self.spans = vec![span];
             }
             Action::Store { id, is_final, states } => {
+                self.spans.extend(self.spans.first().map(|span| span.child("complete")));
                 self.keeper.complete(id, is_final, states, self.triggered);
             }
             Action::Commit(id) => self.workers.send(Command::Commit(id)),
             Action::Resume => self.workers.send(Command::Resume(Resume {})),
             Action::Abandon { id, cause, was_requested } => {
+                self.spans.iter().for_each(|span| span.fail(&cause));
+                self.end_spans();
                 tracing::warn!("checkpoint {id} was abandoned, and the job runs on: {cause}");
                 if let Some(request) = self.request.take_if(|_| was_requested) {
                     request.refuse(Error::Checkpoint(format!("checkpoint {id} failed: {cause}")));
@@ -165,6 +179,7 @@ impl<'a> Steering<'a> {
                 (self.observe)(Update::CheckpointFailed { id, cause });
             }
             Action::Export { id, states } => {
+                self.end_spans();
                 if let Some(parent) = self.begin_export() {
                     self.keeper.export(id, states, parent);
                 }
@@ -175,6 +190,10 @@ impl<'a> Steering<'a> {
                 self.export_committed();
             }
         }
+    }
+
+    fn end_spans(&mut self) {
+        self.spans.drain(..).rev().for_each(drop);
     }
 
     fn serve(&mut self, id: u64) {

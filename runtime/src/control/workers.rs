@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Entry, Plan};
 use crate::checkpoint::Storage;
+use crate::telemetry::Span;
 use crate::{Error, Result};
 
 /// The controller's end of its connection to a worker.
@@ -81,7 +82,7 @@ impl Workers {
     }
 
     /// Returns the number of the checkpoint that the workers start from.
-    pub async fn start(&mut self, plan: &Plan, lineage: &str) -> Result<u64> {
+    pub async fn start(&mut self, plan: &Plan, lineage: &str, span: &Span) -> Result<u64> {
         for (worker, commands) in (0..).zip(&self.commands) {
             let prepare = Prepare {
                 lineage: lineage.to_owned(),
@@ -92,6 +93,7 @@ impl Workers {
                 checkpoint_folder: plan.storage.as_ref().map(|it| it.location().to_string()),
                 restored: plan.checkpoint.clone(),
                 is_restart: plan.entry == Entry::Restart,
+                traceparent: span.traceparent(),
             };
             let _ = commands.send(WorkerCommand { kind: Some(Command::Prepare(prepare)) });
         }

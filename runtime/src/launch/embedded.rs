@@ -117,6 +117,7 @@ impl Embedded {
             None => (None, 0),
         };
         Ok(Plan {
+            job: graph.name().to_owned(),
             lineage: home.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), Home::lineage),
             epoch: control::next_epoch(last_epoch),
             fingerprint: graph.fingerprint(),

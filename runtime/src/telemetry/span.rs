@@ -15,9 +15,10 @@ const TRACEPARENT: &str = "traceparent";
 pub struct Span(Context);
 
 impl Span {
-    /// The first span of a new trace.
-    pub fn root(name: &'static str) -> Self {
+    /// The first span of a new trace about `job`.
+    pub fn of_job(name: &'static str, job: &str) -> Self {
         Self::start(SpanBuilder::from_name(name), &Context::new())
+            .with("millrace.job.id", job.to_owned())
     }
 
     /// A child of another process's span.
@@ -43,9 +44,14 @@ impl Span {
         self
     }
 
+    /// Marks the span as failed.
+    pub fn fail(&self, cause: &impl ToString) {
+        self.0.span().set_status(Status::error(cause.to_string()));
+    }
+
     /// Marks the span as failed if `result` is an error, and passes that on.
     pub fn outcome<T>(&self, result: crate::Result<T>) -> crate::Result<T> {
-        result.inspect_err(|error| self.0.span().set_status(Status::error(error.to_string())))
+        result.inspect_err(|error| self.fail(error))
     }
 
     /// Ends the span at another time than now.

@@ -38,6 +38,7 @@ use crate::query::Reply;
 use crate::sink::Attempt;
 use crate::state::Budget;
 use crate::task::SlotPlan;
+use crate::telemetry::Span;
 use crate::{Error, IoContext, Result, keys};
 
 /// How long a slot that is stuck in the job's own code may delay the worker's end.
@@ -113,6 +114,8 @@ impl Worker {
         let Some(Command::Prepare(mut prepare)) = self.next_command(&depot).await? else {
             return Ok(());
         };
+        let span = Span::continuing(&prepare.traceparent, "prepare worker")
+            .with("millrace.worker", i64::from(prepare.worker));
         let attempt = Attempt { lineage: prepare.lineage.clone(), epoch: prepare.epoch };
         let storage = storage_of(&prepare)?;
         let mut wiring = Wiring::new(self.graph.clone(), &prepare)?;
@@ -132,6 +135,7 @@ impl Worker {
             restore::inherit(&self.graph, &fitted, &depot, &groups, &self.slot_folder(subtask))
         });
         let inherited = inherited.collect::<Result<Vec<_>>>()?;
+        drop(span);
         events.say(Said::Prepared(Prepared { exchange_url, splits }));
 
         let Some(Command::Start(start)) = self.next_command(&depot).await? else { return Ok(()) };

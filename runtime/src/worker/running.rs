@@ -99,7 +99,7 @@ impl Running {
         match command.kind {
             Some(Command::Trigger(trigger)) => {
                 self.checkpoints.begin(trigger.checkpoint, trigger.uploads_all);
-                self.metrics.triggered(trigger.checkpoint, "");
+                self.metrics.triggered(trigger.checkpoint, &trigger.traceparent);
                 if trigger.pauses {
                     self.triggers.set_flow(Flow::Paused);
                 }
