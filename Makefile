@@ -2,7 +2,7 @@
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: build demo test lint bench setup servers
+.PHONY: soak build demo test lint bench setup servers
 
 build: setup
 	cargo build --release --locked
@@ -38,6 +38,10 @@ bench: build servers $(VENV)/installed
 	benchmarks/failover.py --megabytes 1000 --runs 1 --no-flink
 	benchmarks/databases.py
 	benchmarks/metrics_cost.py
+	benchmarks/backpressure.py
+
+soak: build
+	benchmarks/soak.py
 
 setup:
 	@scripts/setup.sh

@@ -31,8 +31,10 @@ impl Arguments {
                 arguments.plan = true;
             } else if word == "--help" || word == "-h" {
                 return Err(invalid(USAGE.into()));
-            } else if word == "-p" || word == "--parallelism" {
-                arguments.settings.push(("parallelism.default".into(), value()?));
+            } else if word == "-n" || word == "--allow-non-restored-state" {
+                arguments.settings.push((DROP_STATE.into(), "true".into()));
+            } else if let Some(setting) = setting_of(&word) {
+                arguments.settings.push((setting.into(), value()?));
             } else if let Some(attached) = word.strip_prefix("-D") {
                 let setting = if attached.is_empty() { value()? } else { attached.to_owned() };
                 let parts =
@@ -44,7 +46,9 @@ impl Arguments {
                     Some((name, value)) => (name, value.to_owned()),
                     None => (name, value()?),
                 };
-                if arguments.named.insert(name.to_owned(), value).is_some() {
+                if let Some(setting) = setting_of(&format!("--{name}")) {
+                    arguments.settings.push((setting.into(), value));
+                } else if arguments.named.insert(name.to_owned(), value).is_some() {
                     return Err(invalid(format!("`--{name}` is given twice")));
                 }
             } else {
@@ -55,11 +59,26 @@ impl Arguments {
     }
 }
 
+/// The setting that a flag with a value stands for.
+fn setting_of(flag: &str) -> Option<&'static str> {
+    match flag {
+        "-p" | "--parallelism" => Some("parallelism.default"),
+        "-s" | "--from-savepoint" => Some("execution.state-recovery.path"),
+        "--savepoint-dir" => Some("execution.checkpointing.savepoint-dir"),
+        _ => None,
+    }
+}
+
+const DROP_STATE: &str = "execution.state-recovery.ignore-unclaimed-state";
+
 const USAGE: &str = "this is a Millrace job. Besides its own arguments it takes:
   -p N            run N subtasks of every operator
   -D NAME=VALUE   change a setting, such as execution.checkpointing.dir
   --show-plan     print the job's sources, operators and sinks, and run nothing
-  --fresh         discard the job's checkpoints and start from the beginning";
+  --fresh         discard the job's checkpoints and start from the beginning
+  -s, --from-savepoint PATH       start from a savepoint, or from an ended job's checkpoint folder
+  -n, --allow-non-restored-state  start without state that the job has no place for
+  --savepoint-dir PATH            on Ctrl-C or SIGTERM, stop with a savepoint under PATH";
 
 #[cfg(test)]
 mod tests {

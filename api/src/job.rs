@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use millrace_runtime::graph::Graph;
 use millrace_runtime::settings::{Effect, Settings};
+use millrace_runtime::state::Migration;
 use millrace_runtime::{BadRow, did_you_mean, encoding};
 
 use crate::arguments::Arguments;
@@ -89,6 +90,17 @@ impl Job {
             eprintln!("note: `{name}` only tunes Flink, and has no effect");
         }
         Ok(())
+    }
+
+    /// Converts state that a savepoint or checkpoint holds as an `Old`, wherever the job now keeps a
+    /// `New` under the same name: in a process function's value, list or map, a reduction, a
+    /// window or a table. `Old` is recognised by its fields, so it can have any name.
+    pub fn migrate<Old: Stored, New: Stored>(
+        &self,
+        convert: impl Fn(Old) -> New + Send + Sync + 'static,
+    ) {
+        let migration = self.check(Migration::new(convert));
+        self.graph(|graph| graph.migrations.extend(migration));
     }
 
     pub(crate) fn graph<R>(&self, change: impl FnOnce(&mut Graph) -> R) -> R {

@@ -7,7 +7,7 @@ use millrace_runtime::exchange::Keyed;
 use millrace_runtime::graph::Edge;
 use millrace_runtime::keys::Keys;
 use millrace_runtime::operator::{Operator, Output};
-use millrace_runtime::state::{Cache, Cells, Table};
+use millrace_runtime::state::{Cache, Cells, Content, Table};
 use millrace_runtime::{async_trait, encoding};
 
 use crate::error::EngineResult;
@@ -54,13 +54,16 @@ impl<K: Stored, T: Stored> KeyedStream<K, T> {
         reduce: impl Fn(T, T) -> T + Send + Sync + 'static,
     ) -> Stream<T> {
         let (job, reduce) = (&self.stream.job, Arc::new(reduce));
-        let layout = format!("a reduction of {} by {}", job.shape_of::<T>(), self.key_shape);
+        let layout = format!("a reduction by {}", self.key_shape);
+        let content = Content::values("totals", job.shape_of::<T>());
         let input = self.shuffle(name);
         self.stream.then(job.graph(|graph| {
-            graph.stateful(name, &layout, [input], move |context| {
+            let outlet = graph.stateful(name, &layout, [input], move |context| {
                 let totals = Table::open(context.store(), "totals", Cells::<T>::default())?;
                 Ok(RollingReduce { totals, reduce: reduce.clone() })
-            })
+            });
+            graph.declare(outlet, content);
+            outlet
         }))
     }
 

@@ -118,6 +118,10 @@ struct Guide;
 struct SourcesAndSinks;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/savepoints.md")]
+struct Savepoints;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-tables.md")]
 struct Tables;
 

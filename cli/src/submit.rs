@@ -47,7 +47,7 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-/// How a job starts on a cluster, be it compiled or SQL.
+/// How a job starts, be it compiled or SQL.
 #[derive(clap::Args, Default)]
 pub struct StartArgs {
     /// Start from this savepoint, or from the checkpoint folder of a job that has ended
@@ -102,7 +102,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 /// How `millrace sql` submits its jobs.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("on_cluster").multiple(true).requires("cluster").args(
-    ["from_savepoint", "allow_non_restored_state", "drop_state", "max_parallelism"]
+    ["drop_state", "max_parallelism"]
 ))]
 pub struct SqlArgs {
     /// Print each job's id and go on, instead of waiting for its end

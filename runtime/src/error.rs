@@ -122,3 +122,16 @@ pub fn did_you_mean<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>)
         .map(|name| format!("; did you mean `{name}`?"))
         .unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_may_pass_and_a_missing_file_will_not() {
+        let error =
+            |kind: ErrorKind| std::io::Result::<()>::Err(kind.into()).or_cannot("write", "f");
+        assert!(error(ErrorKind::StorageFull).unwrap_err().in_operator("sink").is_transient());
+        assert!(!error(ErrorKind::NotFound).unwrap_err().is_transient());
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use millrace_proto::SubtaskState;
 use millrace_proto::{NodeKind, Route};
 use prost::Message;
 use xxhash_rust::xxh3::Xxh3;
@@ -104,11 +105,24 @@ pub(crate) struct Node {
     pub layout: Option<String>,
     /// The parts of its state that `layout` leaves out.
     pub contents: Vec<Content>,
+    /// Ever vaguer names by which its state is matched, if it is not by `name`.
+    pub aliases: Vec<String>,
     pub role: Role,
     pub inputs: Vec<Edge>,
 }
 
 impl Node {
+    /// What each of its snapshots says about the node, if it takes part in checkpoints.
+    pub fn blank_state(&self) -> Option<SubtaskState> {
+        Some(SubtaskState {
+            operator: self.name.clone(),
+            layout: self.layout.clone()?,
+            aliases: self.aliases.clone(),
+            types: self.contents.iter().map(|content| content.described.clone()).collect(),
+            ..SubtaskState::default()
+        })
+    }
+
     pub fn kind(&self) -> NodeKind {
         match self.role {
             Role::Source(_) => NodeKind::Source,
@@ -194,6 +208,17 @@ impl Graph {
     /// Declares a part of the state of the node of `outlet`, which its layout leaves out.
     pub fn declare(&mut self, outlet: Outlet, content: Content) {
         self.nodes[outlet.node].contents.push(content);
+    }
+
+    /// Has state matched by `aliases`, for the node called `name` and for those that add a suffix to
+    /// that, unless they have aliases already. Each alias is vaguer than the one before, and the
+    /// first that picks out one node and one stored operator decides.
+    pub fn alias(&mut self, name: &str, aliases: &[String]) {
+        for node in self.nodes.iter_mut().filter(|node| node.aliases.is_empty()) {
+            if let Some(suffix) = node.name.strip_prefix(name) {
+                node.aliases = aliases.iter().map(|alias| format!("{alias}{suffix}")).collect();
+            }
+        }
     }
 
     /// Adds a sink. Its pending output is restored by `name`, and only to the same destination.
@@ -328,7 +353,8 @@ impl Graph {
 
     fn add(&mut self, name: &str, layout: Option<&str>, role: Role, inputs: Vec<Edge>) -> Outlet {
         let (name, layout) = (name.to_owned(), layout.map(str::to_owned));
-        self.nodes.push(Node { name, layout, contents: Vec::new(), role, inputs });
+        let (contents, aliases) = Default::default();
+        self.nodes.push(Node { name, layout, contents, aliases, role, inputs });
         Outlet { node: self.nodes.len() - 1, port: 0 }
     }
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use millrace_proto::Progress;
+use millrace_proto::{Checkpoint, Progress, SubtaskState};
 use parking_lot::Mutex;
 
 use crate::batch::{Batch, Rows};
@@ -150,6 +150,18 @@ impl Harness {
         }
         Ok(committed)
     }
+}
+
+/// For each source and stateful operator of `before`, the node of `after` that would get its state
+/// from a savepoint; or why `after` could not start from that.
+pub fn state_owners(before: &Graph, after: &Graph) -> Result<BTreeMap<String, String>> {
+    let states = before.nodes.iter().filter_map(|node| {
+        // The replica only carries the old name through.
+        Some(SubtaskState { replica: node.name.clone().into(), ..node.blank_state()? })
+    });
+    let saved = Checkpoint { states: states.collect(), is_imported: true, ..Checkpoint::default() };
+    let states = crate::worker::upgrade::fit(after, saved)?.checkpoint.states.into_iter();
+    Ok(states.map(|it| (String::from_utf8_lossy(&it.replica).into_owned(), it.operator)).collect())
 }
 
 impl Stage {

@@ -102,11 +102,13 @@ impl<K: Stored, U> Context<'_, K, U> {
         if self.core.is_finishing && matches!(timer, Timer::ProcessingTime(_)) {
             return Ok(());
         }
-        Ok(self.core.queue(timer).set(timer.time(), self.key)?)
+        self.core.queue(timer).set(timer.time(), self.key);
+        Ok(())
     }
 
     /// Takes back a timer of this key, if it is set.
     pub fn cancel_timer(&mut self, timer: Timer) -> Result<()> {
-        Ok(self.core.queue(timer).cancel(timer.time(), self.key)?)
+        self.core.queue(timer).cancel(timer.time(), self.key);
+        Ok(())
     }
 }

@@ -32,6 +32,7 @@ use millrace_runtime::batch::Batch;
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::graph::Edge;
 use millrace_runtime::keys::Keys;
+use millrace_runtime::state::Content;
 pub use state::{ListState, MapState, StateName, ValueState};
 pub use timers::Timer;
 
@@ -51,6 +52,7 @@ pub struct Process<K, T, U> {
     /// The rows, and then each broadcast stream.
     inputs: Vec<Edge>,
     layout: Vec<String>,
+    contents: Vec<Content>,
     side_outputs: Vec<std::rc::Rc<()>>,
     definition: Definition<K, U>,
 }
@@ -108,6 +110,7 @@ impl<K: 'static, T: Data, U: Data> Process<K, T, U> {
             stream,
             inputs: vec![input],
             layout: vec![format!("a process by {key_shape}")],
+            contents: Vec::new(),
             side_outputs: Vec::new(),
             definition: Definition::new(PROCESSES.fetch_add(1, Ordering::Relaxed), has_event_time),
         }
@@ -141,12 +144,14 @@ impl<K: 'static, T: Data, U: Data> Process<K, T, U> {
         self,
         on_row: impl Fn(&mut Context<'_, K, U>, T) -> Result<()> + Send + Sync + 'static,
     ) -> Stream<U> {
-        let Self { name, stream, inputs, layout, side_outputs, definition } = self;
+        let Self { name, stream, inputs, layout, contents, side_outputs, definition } = self;
         let (definition, on_row) = (Arc::new(definition), Arc::new(on_row));
         let outlet = stream.job.graph(|graph| {
-            graph.stateful(&name, &layout.join("; "), inputs, move |context| {
+            let outlet = graph.stateful(&name, &layout.join("; "), inputs, move |context| {
                 Processor::open(definition.clone(), on_row.clone(), context)
-            })
+            });
+            contents.into_iter().for_each(|content| graph.declare(outlet, content));
+            outlet
         });
         let sides = side_outputs.into_iter().zip(1..).map(|(side, port)| (side, outlet.side(port)));
         Stream { sides: sides.collect(), ..stream.then(outlet) }

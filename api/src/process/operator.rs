@@ -7,13 +7,13 @@ use millrace_runtime::batch::{BATCH_ROWS, Batch};
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::keys::{Key, Keys};
 use millrace_runtime::operator::{self, LateRows, Operator, Output};
-use millrace_runtime::state::{Cache, Store};
+use millrace_runtime::state::{Cache, Store, Timers};
 use millrace_runtime::time::{self, END_OF_TIME, NO_WATERMARK, Timestamp};
 use millrace_runtime::{async_trait, encoding};
 
 use super::broadcast::{OpenReplica, Replica};
 use super::state::{KeyState, OpenState};
-use super::timers::Queue;
+use super::timers::take_due;
 use super::{Context, SideBuffer, Timer};
 use crate::error::{EngineResult, to_engine};
 use crate::records::Records;
@@ -54,14 +54,14 @@ pub(super) struct Core {
     latest_time: Timestamp,
     /// The last watermark before the end of the input.
     forwarded_watermark: Timestamp,
-    event_timers: Queue,
-    clock_timers: Queue,
+    event_timers: Timers,
+    clock_timers: Timers,
     has_event_time: bool,
     handles_timers: bool,
 }
 
 impl Core {
-    pub fn queue(&mut self, timer: Timer) -> &mut Queue {
+    pub fn queue(&mut self, timer: Timer) -> &mut Timers {
         match timer {
             Timer::EventTime(_) => &mut self.event_timers,
             Timer::ProcessingTime(_) => &mut self.clock_timers,
@@ -137,8 +137,8 @@ impl<K, T, U: Data, F> Processor<K, T, U, F> {
             latest_time: 0,
             forwarded_watermark: context.restored_watermark(),
             late_rows: context.late_rows(),
-            event_timers: Queue::open(&store, "event timers")?,
-            clock_timers: Queue::open(&store, "clock timers")?,
+            event_timers: Timers::open(&store, "event timers"),
+            clock_timers: Timers::open(&store, "clock timers"),
             has_event_time: definition.has_event_time,
             handles_timers: definition.on_timer.is_some(),
         };
@@ -174,7 +174,7 @@ impl<K, T, U: Data, F> Processor<K, T, U, F> {
     fn caches(&mut self) -> Vec<&mut dyn Cache> {
         let Core { states, event_timers, clock_timers, .. } = &mut self.core;
         let states = states.iter_mut().flat_map(|state| state.caches());
-        states.chain(event_timers.caches()).chain(clock_timers.caches()).collect()
+        states.chain([event_timers as &mut dyn Cache, clock_timers]).collect()
     }
 
     /// Fires the timers of the same kind as `until`, up to its time, and then the event-time timers
@@ -184,7 +184,7 @@ impl<K, T, U: Data, F> Processor<K, T, U, F> {
         let mut fired = 0;
         for until in [until, Timer::EventTime(self.core.watermark)] {
             while let Some(on_timer) = &definition.on_timer
-                && let Some((due, keys)) = self.core.queue(until).take_due(until.time())?
+                && let Some((due, keys)) = take_due(self.core.queue(until), until.time())?
             {
                 let (timer, time) = match until {
                     Timer::EventTime(_) => (Timer::EventTime(due), due),

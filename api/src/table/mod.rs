@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use entry::Entry;
+use millrace_runtime::state::Content;
 use millrace_runtime::time::millis;
 use millrace_runtime::window::LATE_PORT;
 
@@ -70,14 +71,16 @@ impl<K: Stored, T: Stored, V: Stored + Sync> Table<K, T, V> {
         let cut = self.cut();
         let Self { keyed, name, default, late_rows, .. } = self;
         let (job, handle) = (&keyed.stream.job, Arc::new(handle));
-        let mut layout = format!("a table of {} by {}", job.shape_of::<V>(), keyed.key_shape);
+        let mut layout = format!("a table by {}", keyed.key_shape);
         layout.extend(cut.map(|cut| format!(" in {} in {}", cut.windows, cut.calendar.name())));
-        let input = keyed.shuffle(&name);
+        let (input, content) =
+            (keyed.shuffle(&name), Content::values("values", job.shape_of::<V>()));
         let mut results = keyed.stream.then(job.graph(|graph| {
             let outlet = graph.stateful(&name, &layout, [input], move |context| {
                 let panes = Panes::open(context, cut, default.clone())?;
                 Ok(TableOperator::<K, T, V, _>::new(panes, handle.clone(), context.late_rows()))
             });
+            graph.declare(outlet, content);
             graph.expose_table(outlet, parse_key::<K>);
             outlet
         }));

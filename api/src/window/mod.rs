@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub use count::CountWindows;
 pub use emit::{Emit, EmittingWindows};
 pub use kinds::{Hopping, Sessions, Tumbling, WholeInput, Windows};
+use millrace_runtime::state::{Content, each_item};
 use millrace_runtime::time::{Calendar, Timestamp};
 use millrace_runtime::window::{self, LATE_PORT, WindowSpec};
 use serde::{Deserialize, Serialize};
@@ -107,24 +108,30 @@ impl<K: Stored, T: Stored> WindowedStream<K, T> {
         name: &str,
         apply: impl Fn(Windowed<K, Vec<T>>) -> I + Send + Sync + 'static,
     ) -> Stream<I::Item> {
-        let layout = format!("rows {}", self.keyed.stream.job.shape_of::<T>());
-        let windows: Stream<Windowed<K, Vec<T>>> =
-            self.add(name, &layout, Box::new(Buffers::<T>::default), false);
+        let rows = Content::values("rows", self.keyed.stream.job.shape_of::<T>());
+        let windows: Stream<Windowed<K, Vec<T>>> = self.add(
+            name,
+            "rows",
+            rows.within(each_item::<0>),
+            Box::new(Buffers::<T>::default),
+            false,
+        );
         windows.keeping_sides(|windows| windows.flat_map(apply))
     }
 
     /// `U` is the result's type, which depends on `emits_changes`.
     fn fold<F: Fold<T>, U>(self, name: &str, fold: F, emits_changes: bool) -> Stream<U> {
-        let layout =
-            format!("{} {}", fold.kind(), self.keyed.stream.job.shape_of::<F::Accumulator>());
+        let shape = self.keyed.stream.job.shape_of::<F::Accumulator>();
+        let (layout, content) = (fold.kind().to_string(), Content::values("accumulators", shape));
         let fold = Arc::new(fold);
-        self.add(name, &layout, Box::new(move || Folds::new(fold.clone())), emits_changes)
+        self.add(name, &layout, content, Box::new(move || Folds::new(fold.clone())), emits_changes)
     }
 
     fn add<C: Column<T>, U>(
         mut self,
         name: &str,
         layout: &str,
+        content: Content,
         empty_column: Box<dyn Fn() -> C + Send + Sync>,
         emits_changes: bool,
     ) -> Stream<U> {
@@ -145,9 +152,11 @@ impl<K: Stored, T: Stored> WindowedStream<K, T> {
                     key: PhantomData,
                 },
             };
-            stream
-                .job
-                .check(stream.job.graph(|graph| window::add_windows(graph, stream.outlet, spec)))
+            stream.job.check(stream.job.graph(|graph| {
+                let outlet = window::add_windows(graph, stream.outlet, spec)?;
+                graph.declare(outlet, windows.holding(content));
+                Ok(outlet)
+            }))
         });
         let mut results = stream.then(added.unwrap_or(stream.outlet));
         results

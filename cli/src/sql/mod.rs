@@ -13,10 +13,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use millrace_runtime::control::Outcome;
+use millrace_runtime::location::Location;
 use millrace_runtime::{IoContext, Result, launch};
 
 use self::editor::EditorArgs;
-use self::runner::Runner;
+use self::runner::{Recovery, Runner};
 use self::worker::JobInScript;
 use crate::submit::SqlArgs;
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// Discard the jobs' checkpoints and start from the beginning, as a job on a cluster always does
     #[arg(long)]
     fresh: bool,
+    /// On Ctrl-C or SIGTERM, stop with a savepoint under this folder
+    #[arg(long, value_name = "PATH")]
+    savepoint_dir: Option<Location>,
     #[command(flatten)]
     submit: SqlArgs,
     #[command(flatten)]
@@ -41,8 +45,19 @@ pub struct Args {
 /// Runs the statements one after the other, each job to its end.
 pub fn run(args: Args) -> Result<Outcome> {
     launch::init_logging("warn");
-    let mut runner =
-        Runner::new(Some(args.submit).filter(|submit| submit.cluster.is_given()), args.fresh);
+    let recovery = Recovery {
+        fresh: args.fresh,
+        savepoint: args.submit.start.from_savepoint.as_deref().map(str::parse).transpose()?,
+        savepoint_dir: args.savepoint_dir,
+        may_drop_state: args.submit.start.allow_non_restored_state,
+    };
+    let cluster = Some(args.submit).filter(|submit| submit.cluster.is_given());
+    if cluster.is_some() && recovery.savepoint_dir.is_some() {
+        let message = "--savepoint-dir is for a script that runs in this process. On a cluster, \
+                       use `millrace stop`";
+        return Err(millrace_runtime::Error::Invalid(message.into()));
+    }
+    let mut runner = Runner::new(cluster, recovery);
     let script = match (args.execute, args.file) {
         (Some(script), _) => script,
         (None, Some(file)) => std::fs::read_to_string(&file).or_cannot("read", &file)?,

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use millrace_runtime::control::Outcome;
 use millrace_runtime::launch::{Embedded, watch_in_terminal};
+use millrace_runtime::location::Location;
+use millrace_runtime::settings::Settings;
 use millrace_runtime::sink::Sink;
 use millrace_runtime::{IoContext, Result};
 use millrace_sql::batch::Changes;
@@ -21,10 +23,27 @@ use crate::submit::{SqlArgs, run_sql};
 const NEVER_ENDS: &str = "this job's input does not end, so the statements after it will not run. \
                           To run INSERTs together, put them in EXECUTE STATEMENT SET BEGIN … END";
 
+/// What the command line says about checkpoints and savepoints.
+pub struct Recovery {
+    pub fresh: bool,
+    /// For the first job.
+    pub savepoint: Option<Location>,
+    pub savepoint_dir: Option<Location>,
+    pub may_drop_state: bool,
+}
+
+impl Recovery {
+    fn apply(&mut self, settings: &mut Settings) {
+        settings.savepoint = self.savepoint.take().or(settings.savepoint.take());
+        settings.savepoint_dir = self.savepoint_dir.clone().or(settings.savepoint_dir.take());
+        settings.may_drop_state |= self.may_drop_state;
+    }
+}
+
 pub struct Runner {
     session: Session,
     cluster: Option<SqlArgs>,
-    fresh: bool,
+    recovery: Recovery,
     in_terminal: bool,
     /// All text that could be parsed, and how many statements it holds.
     script: (String, usize),
@@ -34,11 +53,11 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(cluster: Option<SqlArgs>, fresh: bool) -> Self {
+    pub fn new(cluster: Option<SqlArgs>, recovery: Recovery) -> Self {
         Self {
             session: Session::new(),
             cluster,
-            fresh,
+            recovery,
             in_terminal: std::io::stdout().is_terminal(),
             script: (String::new(), 0),
             executed: JobInScript::default(),
@@ -113,9 +132,13 @@ impl Runner {
             (Some(cluster), _) => run_sql(cluster, &self.script.0, self.executed.arguments()),
             (None, Some(results)) => self.select(&job, &results, text),
             (None, None) => {
-                let graph = job.graph(None).map_err(|error| located(&error, text))?;
-                let embedded =
-                    Embedded { fresh: self.fresh, keep_finished: true, ..Embedded::default() };
+                let mut graph = job.graph(None).map_err(|error| located(&error, text))?;
+                self.recovery.apply(&mut graph.settings);
+                let embedded = Embedded {
+                    fresh: self.recovery.fresh,
+                    keep_finished: true,
+                    ..Embedded::default()
+                };
                 let (finished, summary) = watch_in_terminal(graph, &embedded)?;
                 eprintln!("{summary}");
                 self.kept.extend(finished.kept);
@@ -124,11 +147,12 @@ impl Runner {
         }
     }
 
-    fn select(&self, job: &Job, results: &Results, text: &str) -> Result<Outcome> {
-        let watch = |display: Arc<dyn Sink>| {
+    fn select(&mut self, job: &Job, results: &Results, text: &str) -> Result<Outcome> {
+        let mut watch = |display: Arc<dyn Sink>| {
             let mut graph = job.graph(Some(display)).map_err(|error| located(&error, text))?;
             // Resuming would leave out the rows that an earlier run has shown.
             graph.settings.checkpoint_dir = None;
+            self.recovery.apply(&mut graph.settings);
             watch_in_terminal(graph, &Embedded::default())
         };
         let (finished, summary) = if self.in_terminal {

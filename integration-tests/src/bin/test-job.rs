@@ -15,6 +15,7 @@ fn main() -> ExitCode {
         match job.next_arg::<String>("JOB")?.as_str() {
             "payments" => payments(job),
             "stall" => stall(job),
+            "slow-sink" => slow_sink(job),
             "print" => print(job),
             other => Err(format!("there is no job `{other}`").into()),
         }
@@ -78,6 +79,21 @@ fn stall(job: &Job) -> Result<()> {
         .window(WholeInput)
         .reduce("sum", |(sum, _), (n, _)| (sum + n, String::new()))
         .map(|sum| format!("sum {}", sum.value.0))
+        .sink("print", Print::text());
+    Ok(())
+}
+
+/// An unthrottled source, two shuffles away from a step that takes 2 ms a row.
+fn slow_sink(job: &Job) -> Result<()> {
+    job.source("numbers", Generator::new(u64::MAX, |n| n))
+        .key_by(|n| n % 100)
+        .reduce("latest", |_, n| n)
+        .key_by(|n| n % 7)
+        .reduce("again", |_, n| n)
+        .filter(|_| {
+            sleep(Duration::from_millis(2));
+            false
+        })
         .sink("print", Print::text());
     Ok(())
 }

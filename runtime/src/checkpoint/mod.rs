@@ -12,4 +12,5 @@ mod tests;
 
 pub use coordinator::{Action, Coordinator, Event, Purpose};
 pub(crate) use files::{files_of, is_immutable, verify_local};
+pub(crate) use storage::check_metadata_size;
 pub use storage::{CheckpointKey, FORMAT_VERSION, Storage};

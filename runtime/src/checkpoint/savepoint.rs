@@ -17,14 +17,16 @@ impl Storage {
     /// Copies the checkpoint in a savepoint, or in the folder of a job that has ended, and makes it
     /// this folder's latest. With `may_drop_state`, a job may start without parts of it.
     pub async fn import(&self, from: &Location, may_drop_state: bool) -> Result<Checkpoint> {
-        let (source, checkpoint) = Self::open_savepoint(from, may_drop_state).await?;
-        self.take_over(&source, checkpoint).await
+        let lineage = uuid::Uuid::new_v4().simple().to_string();
+        let (source, checkpoint) = Self::open_savepoint(from, lineage).await?;
+        self.take_over(&source, Checkpoint { may_drop_state, ..checkpoint }).await
     }
 
-    /// The folder at `from`, and its checkpoint as a new job is to start from it.
+    /// The folder at `from`, and its checkpoint as a new job is to start from it. The job keeps
+    /// the lineage of an ended job's folder, and so clears away what that left uncommitted.
     pub(crate) async fn open_savepoint(
         from: &Location,
-        may_drop_state: bool,
+        new_lineage: String,
     ) -> Result<(Self, Checkpoint)> {
         let empty = || {
             Error::Checkpoint(format!(
@@ -43,7 +45,11 @@ impl Storage {
         let source = Self::open(from)?;
         let found = source.latest().await?.ok_or_else(empty)?;
         let origin = format!("{}-{}", found.lineage, CheckpointKey::of(&found));
-        Ok((source, Checkpoint { origin, is_imported: true, may_drop_state, ..found }))
+        let lineage = if found.is_savepoint { new_lineage } else { found.lineage.clone() };
+        let (is_imported, is_savepoint, may_drop_state) = (true, false, false);
+        let imported =
+            Checkpoint { origin, lineage, is_imported, is_savepoint, may_drop_state, ..found };
+        Ok((source, imported))
     }
 
     /// Copies a checkpoint from `source`, ahead of all that are here.
@@ -65,6 +71,7 @@ impl Storage {
         let job: String = checkpoint.lineage.chars().take(8).collect();
         let location = parent.join(&format!("savepoint-{job}-{}", CheckpointKey::of(&checkpoint)));
         let target = Self::open(&location)?;
+        let checkpoint = Checkpoint { is_savepoint: true, ..checkpoint };
         if let Err(error) = self.copy_checkpoint(checkpoint, &target).await {
             let _ = match location.as_path() {
                 Some(folder) => tokio::fs::remove_dir_all(folder).await.is_ok(),

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use millrace_proto::{Checkpoint, SealedCheckpoint};
+use millrace_proto::{Checkpoint, SealedCheckpoint, SubtaskState};
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use prost::Message;
@@ -21,6 +21,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 pub(super) const METADATA: &str = "metadata";
 pub(super) const STATE: &str = "state";
+const MAX_METADATA_BYTES: usize = crate::cluster::MAX_MESSAGE_BYTES / 4 * 3;
 /// How many files are copied at a time. Each holds a part in memory.
 const TRANSFERS: usize = 4;
 
@@ -177,4 +178,18 @@ fn unusable(location: &Location, cause: impl Display) -> Error {
         "cannot keep checkpoints in {location}: {cause}. Give a folder that can be written, as \
          `execution.checkpointing.dir` or for the savepoint"
     ))
+}
+
+/// Refuses states whose metadata would not fit in a message between controller and worker.
+pub(crate) fn check_metadata_size(states: &[SubtaskState]) -> Result<()> {
+    let size: usize = states.iter().map(Message::encoded_len).sum();
+    match states.iter().max_by_key(|state| state.encoded_len()) {
+        Some(largest) if size > MAX_METADATA_BYTES => Err(Error::Value(format!(
+            "broadcast state, source positions and sinks' pending commits are past the limit of {} \
+             MiB in one checkpoint, with the most in `{}`. Keep large data in keyed state",
+            MAX_METADATA_BYTES >> 20,
+            largest.operator
+        ))),
+        _ => Ok(()),
+    }
 }

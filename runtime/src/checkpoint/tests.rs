@@ -99,6 +99,7 @@ async fn a_savepoint_needs_neither_its_job_nor_its_place() {
     let imported = next.import(&moved.as_path().into(), false).await.unwrap();
     fs::remove_dir_all(moved).unwrap();
     assert_eq!(next.load(CheckpointKey::of(&imported)).await.unwrap(), imported);
+    assert!(imported.is_imported && !imported.lineage.is_empty());
     let copy = root.path().join("copy");
     next.download(&imported.states[0].shards[0].files[1], &copy).await.unwrap();
     assert!(fs::read(copy).unwrap() == content);

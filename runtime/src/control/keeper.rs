@@ -11,7 +11,7 @@ use millrace_proto::{Checkpoint, SubtaskState};
 use tokio::time::{Instant, timeout};
 
 use super::{Completed, Plan, Recorder};
-use crate::checkpoint::{CheckpointKey, Storage, files_of};
+use crate::checkpoint::{CheckpointKey, Storage, check_metadata_size, files_of};
 use crate::location::Location;
 use crate::{Error, Result};
 
@@ -100,6 +100,9 @@ impl Keeper {
         let checkpoint = Checkpoint { id, is_final, states, earlier, ..self.blank.clone() };
         let (storage, record, limit) = (self.storage.clone(), self.record.clone(), self.timeout);
         self.work.push(Box::pin(async move {
+            if let Err(error) = check_metadata_size(&checkpoint.states) {
+                return Step::Stored(Arc::new(checkpoint), Err(error));
+            }
             if let Some(storage) = storage
                 && let Err(step) = store(&storage, &checkpoint, limit).await
             {

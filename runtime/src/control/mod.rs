@@ -7,6 +7,8 @@
 mod keeper;
 mod remote;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use std::sync::Arc;

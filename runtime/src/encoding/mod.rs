@@ -1,6 +1,7 @@
 //! Bytes for the wire and for stored state. This is the only user of bincode.
 
 mod shape;
+mod spelling;
 
 use std::any::type_name;
 

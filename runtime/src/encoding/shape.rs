@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_reflection::{Format, Registry, Samples, Tracer, TracerConfig};
 
+use super::spelling::Speller;
 use super::{CONFIG, encode};
 use crate::{Error, Result};
 
@@ -15,7 +16,8 @@ const MAX_PASSES: usize = 2000;
 const MAX_PROBES: usize = 2000;
 const PROBE_BYTES: usize = 4096;
 
-/// The structure of `T` as text, or an error if bincode cannot carry it.
+/// The structure of `T` as text, or an error if bincode cannot carry it. The type's own name
+/// counts only where tracing may have missed something.
 pub fn shape_of<T: Serialize + DeserializeOwned>() -> Result<String> {
     let unsupported = |attributes: &str| {
         Error::Invalid(format!(
@@ -35,12 +37,17 @@ pub fn shape_of<T: Serialize + DeserializeOwned>() -> Result<String> {
     if skips_fields::<T>() {
         return Err(unsupported("serde's `skip_serializing_if` or `skip_serializing`"));
     }
-    if containers.is_empty() {
-        return Ok(short_name::<T>());
-    }
-    let parts =
-        serde_json::to_string(&containers).map_err(|cause| Error::Internal(cause.to_string()))?;
-    Ok(format!("{} {parts}", short_name::<T>()))
+    let mut speller = Speller::new(&containers);
+    Ok(match outcome {
+        Ok(format) => match speller.format(&format) {
+            spelled if speller.is_recursive => format!("{} {spelled}", short_name::<T>()),
+            spelled => spelled,
+        },
+        Err(_) => {
+            let seen = containers.keys().map(|name| format!(" {name} {}", speller.named(name)));
+            short_name::<T>() + &seen.collect::<String>()
+        }
+    })
 }
 
 /// Without modules, so that a type may move.
@@ -162,7 +169,11 @@ mod tests {
     #[test]
     fn every_variant_of_a_nested_enum_is_described() {
         let shape = shape_of::<Vec<Tree<i16>>>().unwrap();
-        assert!(shape.contains("I16") && !shape.contains("shape::tests"), "{shape}");
+        assert!(shape.contains("i16") && !shape.contains("shape::tests"), "{shape}");
+        assert_eq!(
+            shape_of::<Tree<i16>>().unwrap(),
+            "Tree<i16> enum {Empty, Branch(Vec<#1>), Leaf{at: String, value: Option<i16>}}"
+        );
         assert!(shape_of::<Vec<Tree<Untagged>>>().is_err());
         assert_ne!(shape_of::<Tree<Tree<i16>>>().unwrap(), shape_of::<Tree<Tree<u16>>>().unwrap());
     }

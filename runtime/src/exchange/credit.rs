@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-const MIN_BYTES: usize = 1 << 10;
-const INITIAL_BYTES: usize = 64 << 10;
+/// Room for one batch. A window starts like this, since nothing says yet how slow the receiver is.
+const MIN_BYTES: usize = 1;
+/// What a window may grow to even if the budget is smaller.
+const GRANTED_BYTES: usize = 64 << 10;
 const MAX_BYTES: usize = 8 << 20;
 /// Bounds markers, which cost no bytes, and typed batches, whose heap memory is unknown.
 const MAX_ELEMENTS: usize = 128;
@@ -30,8 +32,8 @@ struct Window {
 
 impl Credit {
     pub fn new(budget: usize) -> Arc<Self> {
-        let max_size = budget.clamp(INITIAL_BYTES, MAX_BYTES);
-        let window = Window { in_flight: VecDeque::new(), used: 0, size: INITIAL_BYTES, max_size };
+        let max_size = budget.clamp(GRANTED_BYTES, MAX_BYTES);
+        let window = Window { in_flight: VecDeque::new(), used: 0, size: MIN_BYTES, max_size };
         Arc::new(Self { state: Mutex::new(window), released: Notify::new() })
     }
 
@@ -61,9 +63,11 @@ impl Window {
 
     fn release(&mut self, now: Instant) {
         let Some((bytes, sent)) = self.in_flight.pop_front() else { return };
+        // A window that is not being used proves nothing about the receiver.
+        let was_in_use = 2 * self.used >= self.size;
         self.used -= bytes;
         self.size = if now - sent < TARGET_DELAY {
-            (self.size + bytes).min(self.max_size)
+            (self.size + if was_in_use { bytes } else { 0 }).min(self.max_size)
         } else {
             self.size.saturating_sub(bytes / 2).max(MIN_BYTES)
         };
@@ -90,6 +94,18 @@ mod tests {
     fn the_window_follows_the_receivers_pace() {
         assert!(settled_backlog(Duration::from_millis(50)) <= 8000);
         assert!(settled_backlog(Duration::from_micros(10)) >= 100_000);
+    }
+
+    #[test]
+    fn a_trickle_does_not_open_the_window_for_a_flood() {
+        let credit = Credit::new(usize::MAX);
+        let (mut window, now) = (credit.state.lock(), Instant::now());
+        for _ in 0..1000 {
+            assert!(window.try_acquire(1000, now));
+            window.release(now);
+        }
+        while window.try_acquire(1000, now) {}
+        assert!(window.used <= 3000);
     }
 
     #[test]

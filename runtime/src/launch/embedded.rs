@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
-use millrace_proto::Progress;
+use millrace_proto::{Checkpoint, Progress};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +19,9 @@ use crate::graph::Graph;
 use crate::location::Location;
 use crate::worker::Worker;
 use crate::{IoContext, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 /// How to run a job in this process.
 #[derive(Debug, Clone, Default)]
@@ -57,7 +62,8 @@ impl Embedded {
         finished
     }
 
-    /// Runs the job to its end, resuming from its last checkpoint if there is one.
+    /// Runs the job to its end, resuming from its last checkpoint if there is one. Once it has
+    /// completed a checkpoint itself, it also goes on by itself after a failure that may pass.
     pub async fn run(
         &self,
         graph: Graph,
@@ -66,70 +72,33 @@ impl Embedded {
         graph.validate()?;
         let work = WorkFolder::claim(&user_folder(dirs::cache_dir())?.join("work"))?;
         let home = Home::claim(&graph, &work.checkpoints())?;
-        let plan = self.plan(&graph, home.as_ref()).await?;
-        let mut finished = Finished {
+        let checkpoint = match &home {
+            Some(home) => home.starting_point(&graph, self.fresh).await?,
+            None => None,
+        };
+        let finished = Finished {
             outcome: Outcome::Cancelled,
             progress: Progress::default(),
-            resumed_from: plan.checkpoint.as_ref().map(|checkpoint| checkpoint.id),
+            resumed_from: checkpoint.as_ref().map(|checkpoint| checkpoint.id),
             savepoint: None,
-            had_finished: plan.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final),
+            had_finished: checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_final),
             kept: None,
         };
-        let settings = graph.settings.clone();
-        let ((link, worker), (remote, requests)) =
-            (local_worker(graph, work.state()), control::remote());
-        let cancel = self.cancel.child_token();
-        let attempt = control::run_attempt(plan, vec![link], requests, &cancel, |update| {
-            observe(&update);
-            match update {
-                Update::Checkpoint(_) => home.iter().for_each(Home::note_checkpoint),
-                Update::Progress(progress) => finished.progress = progress,
-                Update::Savepoint(location) => finished.savepoint = Some(location),
-                _ => {}
-            }
-        });
-        let savepoints = settings.savepoint_dir.as_ref().map(Location::absolute).transpose()?;
-        let outcome = tokio::select! {
-            (outcome, ()) = futures::future::join(attempt, worker.run()) => outcome?,
-            never = self.stop_when_told(remote, savepoints, &cancel) => match never {},
-        };
-        finished.outcome = outcome;
-        if let Some(home) = home
-            && settings.checkpoint_dir.is_none()
-            && outcome == Outcome::Finished
-            && let Some(folder) = home.storage.location().as_path()
-            && folder != work.checkpoints()
+        let graph = Arc::new(graph);
+        let mut run = Run { embedded: self, graph, work, home, finished, pause: None };
+        let mut ended = run.attempt(checkpoint, Entry::First, &mut observe).await;
+        while let (Err(error), Some(pause)) = (&ended, run.pause)
+            && error.is_transient()
         {
-            if self.keep_finished {
-                return Ok(Finished { kept: Some(folder.to_owned()), ..finished });
-            }
-            home.discard().await?;
-            std::fs::remove_dir_all(folder).or_cannot("remove", folder)?;
+            tracing::warn!("the job restarts from its last checkpoint in {pause:?}: {error}");
+            run.pause = Some(MAX_PAUSE.min(2 * pause));
+            ended = tokio::select! {
+                () = tokio::time::sleep(pause) => run.restart(&mut observe).await,
+                () = self.cancel.cancelled() => Ok(Outcome::Cancelled),
+                () = self.stop.cancelled() => Ok(Outcome::Cancelled),
+            };
         }
-        Ok(finished)
-    }
-
-    async fn plan(&self, graph: &Graph, home: Option<&Home>) -> Result<Plan> {
-        let (checkpoint, last_epoch) = match home {
-            Some(home) => {
-                (home.starting_point(graph, self.fresh).await?, home.storage.last_epoch().await?)
-            }
-            None => (None, 0),
-        };
-        Ok(Plan {
-            job: graph.name().to_owned(),
-            lineage: home.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), Home::lineage),
-            epoch: control::next_epoch(last_epoch),
-            fingerprint: graph.fingerprint(),
-            storage: home.map(|home| home.storage.clone()),
-            checkpoint,
-            entry: Entry::First,
-            interval: graph.settings.checkpoint_interval,
-            timeout: graph.settings.checkpoint_timeout,
-            retained: graph.settings.retained_checkpoints,
-            // A rerun takes the latest in the folder.
-            record: Arc::new(|_| std::future::ready(Ok(())).boxed()),
-        })
+        run.conclude(ended?).await
     }
 
     async fn stop_when_told(
@@ -152,7 +121,96 @@ impl Embedded {
     }
 }
 
-fn local_worker(graph: Graph, folder: PathBuf) -> (WorkerLink, Worker) {
+/// What a run's attempts have in common.
+struct Run<'a> {
+    embedded: &'a Embedded,
+    graph: Arc<Graph>,
+    work: WorkFolder,
+    home: Option<Home>,
+    finished: Finished,
+    /// Before the next restart; none until a checkpoint has shown that the job can work.
+    pause: Option<Duration>,
+}
+
+type Observer<'a> = &'a mut (dyn FnMut(&Update) + Send);
+
+impl Run<'_> {
+    async fn restart(&mut self, observe: Observer<'_>) -> Result<Outcome> {
+        let latest = OptionFuture::from(self.home.as_ref().map(Home::latest)).await;
+        self.attempt(latest.transpose()?.flatten(), Entry::Restart, observe).await
+    }
+
+    async fn attempt(
+        &mut self,
+        checkpoint: Option<Checkpoint>,
+        entry: Entry,
+        observe: Observer<'_>,
+    ) -> Result<Outcome> {
+        let plan = self.plan(checkpoint, entry).await?;
+        let (link, worker) = local_worker(self.graph.clone(), self.work.state());
+        let (remote, requests) = control::remote();
+        let cancel = self.embedded.cancel.child_token();
+        let attempt = control::run_attempt(plan, vec![link], requests, &cancel, |update| {
+            observe(&update);
+            match update {
+                Update::Checkpoint(_) => {
+                    self.home.iter().for_each(Home::note_checkpoint);
+                    self.pause = Some(FIRST_PAUSE);
+                }
+                Update::Progress(progress) => self.finished.progress = progress,
+                Update::Savepoint(location) => self.finished.savepoint = Some(location),
+                _ => {}
+            }
+        });
+        let savepoints = self.graph.settings.savepoint_dir.as_ref();
+        let savepoints = savepoints.map(Location::absolute).transpose()?;
+        tokio::select! {
+            biased;
+            (outcome, ()) = futures::future::join(attempt, worker.run()) => outcome,
+            never = self.embedded.stop_when_told(remote, savepoints, &cancel) => match never {},
+        }
+    }
+
+    async fn plan(&self, checkpoint: Option<Checkpoint>, entry: Entry) -> Result<Plan> {
+        let (home, settings) = (self.home.as_ref(), &self.graph.settings);
+        let last_epoch = OptionFuture::from(home.map(|home| home.storage.last_epoch())).await;
+        Ok(Plan {
+            job: self.graph.name().to_owned(),
+            lineage: home.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), Home::lineage),
+            epoch: control::next_epoch(last_epoch.unwrap_or(Ok(0))?),
+            fingerprint: self.graph.fingerprint(),
+            storage: home.map(|home| home.storage.clone()),
+            checkpoint,
+            entry,
+            interval: settings.checkpoint_interval,
+            timeout: settings.checkpoint_timeout,
+            retained: settings.retained_checkpoints,
+            // The next attempt takes the latest in the folder.
+            record: Arc::new(|_| std::future::ready(Ok(())).boxed()),
+        })
+    }
+
+    /// A finished job's checkpoints go, unless the user chose their folder.
+    async fn conclude(self, outcome: Outcome) -> Result<Finished> {
+        let mut finished = Finished { outcome, ..self.finished };
+        if let Some(home) = self.home
+            && self.graph.settings.checkpoint_dir.is_none()
+            && outcome == Outcome::Finished
+            && let Some(folder) = home.storage.location().as_path()
+            && folder != self.work.checkpoints()
+        {
+            if self.embedded.keep_finished {
+                finished.kept = Some(folder.to_owned());
+            } else {
+                home.discard().await?;
+                std::fs::remove_dir_all(folder).or_cannot("remove", folder)?;
+            }
+        }
+        Ok(finished)
+    }
+}
+
+fn local_worker(graph: Arc<Graph>, folder: PathBuf) -> (WorkerLink, Worker) {
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let slots = graph.settings.parallelism.unwrap_or_else(cores) as u32;
     let ((commands, obeyed), (events, heard)) =
@@ -161,13 +219,6 @@ fn local_worker(graph: Graph, folder: PathBuf) -> (WorkerLink, Worker) {
     let obeyed = UnboundedReceiverStream::new(obeyed).boxed();
     (
         WorkerLink { name: "the embedded worker".into(), slots, commands, events: heard },
-        Worker {
-            graph: Arc::new(graph),
-            folder,
-            cache: None,
-            network: None,
-            commands: obeyed,
-            events,
-        },
+        Worker { graph, folder, cache: None, network: None, commands: obeyed, events },
     )
 }

@@ -52,7 +52,7 @@ impl Home {
                 ..latest.ok_or_else(|| self.lost())?
             }));
         }
-        let (source, saved) = Storage::open_savepoint(savepoint, false).await?;
+        let (source, saved) = Storage::open_savepoint(savepoint, self.lineage()).await?;
         // The savepoint is the way out of a damaged checkpoint too.
         let own = match self.storage.latest().await {
             Err(error) if error.is_transient() => return Err(error),
@@ -78,7 +78,7 @@ impl Home {
         self.storage.clear().await
     }
 
-    async fn latest(&self) -> Result<Option<Checkpoint>> {
+    pub async fn latest(&self) -> Result<Option<Checkpoint>> {
         match self.storage.latest().await? {
             None if self.marker().is_some_and(|marker| marker.exists()) => Err(self.lost()),
             latest => Ok(latest),

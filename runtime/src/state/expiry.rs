@@ -19,9 +19,15 @@ pub struct Expiry {
 impl Expiry {
     /// The expiry called `name`, for state that lives `ttl` milliseconds.
     pub fn open(store: &Store, name: &str, ttl: Option<i64>) -> Result<Self> {
-        let since = Table::open(store, &format!("{name} since"), Cells::default())?;
-        let mut timers = Timers::open(store, &format!("{name} timers"));
+        let [since, timers] = Self::tables(name);
+        let since = Table::open(store, &since, Cells::default())?;
+        let mut timers = Timers::open(store, &timers);
         Ok(Self { ttl, since, next: timers.earliest()?, timers })
+    }
+
+    /// The tables that the expiry called `name` keeps.
+    pub fn tables(name: &str) -> [String; 2] {
+        [format!("{name} since"), format!("{name} timers")]
     }
 
     /// Starts the time of each key anew.

@@ -24,6 +24,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time_bags;
+mod timer_bucket;
 mod timers;
 mod writer;
 
@@ -38,7 +39,7 @@ pub use lists::{Appendable, Lists};
 pub use runs::{Merge, Runs};
 pub use scan::{Entries, Scan};
 pub(crate) use schema::Rewrites;
-pub use schema::{Content, Convert, ConvertEntry, Migration};
+pub use schema::{Content, Convert, Migration, each_item};
 pub use scopes::Scopes;
 pub(crate) use shard::ShardImage;
 pub use store::Store;

@@ -13,9 +13,6 @@ use crate::encoding::{self, Reader, shape_of};
 /// Reads something as it was stored, and appends it as it is to be stored now.
 pub type Convert = Arc<dyn Fn(&mut Reader<'_>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
 
-/// Converts a table's whole entry, given the conversion for each of the user's values in it.
-pub type ConvertEntry = fn(&mut Reader<'_>, &mut Vec<u8>, &Convert) -> Result<()>;
-
 /// By a table's id: how its entries change in a restore, or `None` if they are dropped.
 pub(crate) type Rewrites = HashMap<u32, Option<Convert>>;
 
@@ -24,26 +21,46 @@ pub(crate) type Rewrites = HashMap<u32, Option<Convert>>;
 pub struct Content {
     /// What is stored about it.
     pub described: StateType,
-    /// For the entries of its first table.
-    pub convert_entry: ConvertEntry,
+    /// From the innermost: how the conversion of a value becomes that of a table's entry.
+    layers: Vec<fn(Convert) -> Convert>,
 }
 
 impl Content {
     /// The table called `name`, whose entries are each one value of the given shape.
     pub fn values(name: &str, shape: String) -> Self {
-        let tables = vec![name.to_owned()];
-        Self {
-            described: StateType { name: name.to_owned(), kind: "value".into(), shape, tables },
-            convert_entry: |entry, out, convert| convert(entry, out),
-        }
+        let (name, kind) = (name.to_owned(), "value".to_owned());
+        let (tables, companions) = (vec![name.clone()], Vec::new());
+        Self { described: StateType { name, kind, shape, tables, companions }, layers: Vec::new() }
     }
+
+    /// The same, where entries hold more than that. `layer` converts such an entry.
+    pub fn within(mut self, layer: fn(Convert) -> Convert) -> Self {
+        self.layers.push(layer);
+        self
+    }
+
+    pub(crate) fn convert_entries(&self, migration: &Migration) -> Convert {
+        self.layers.iter().fold(migration.convert.clone(), |convert, layer| layer(convert))
+    }
+}
+
+/// A layer for a sequence of items, each `HEAD` bytes and then a [sized](Reader::sized) value.
+pub fn each_item<const HEAD: usize>(convert: Convert) -> Convert {
+    Arc::new(move |entry, out| {
+        while !entry.rest().is_empty() {
+            out.extend(entry.bytes(HEAD)?);
+            let mut item = Reader::new(entry.sized()?);
+            encoding::put_sized(out, |out| convert(&mut item, out))?;
+        }
+        Ok(())
+    })
 }
 
 /// A way from one stored type to another.
 pub struct Migration {
     pub(crate) from: String,
     pub(crate) to: String,
-    pub(crate) convert: Convert,
+    convert: Convert,
 }
 
 impl Migration {

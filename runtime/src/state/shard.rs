@@ -64,7 +64,8 @@ impl Shard {
         }
         let (db, has_strays) = (self.db.clone(), self.has_strays.clone());
         let sweeper = std::thread::Builder::new().name("state-sweeper".into()).spawn(move || {
-            db.compact_range::<&[u8], &[u8]>(None, None);
+            // The filter is not shown appends, until a first pass has made values of them.
+            (0..2).for_each(|_| db.compact_range::<&[u8], &[u8]>(None, None));
             has_strays.store(false, Relaxed);
         });
         self.sweeper = Some(sweeper.or_cannot("start a thread for", &self.image.folder)?);

@@ -86,7 +86,7 @@ fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
     let bytes: Vec<_> = (0..8).map(|_| vec![0; random.random_range(0..30)]).collect();
     let keys: Keys = bytes.iter().map(|bytes| Key::new(bytes)).collect();
     let (time, byte) = (random.random_range(-3..4), random.random::<u8>());
-    match random.random_range(0..20) {
+    match random.random_range(0..23) {
         0..5 => {
             let table = state.counts.table(time);
             for (slot, key) in table.locate(keys.iter()).unwrap().into_iter().zip(bytes) {
@@ -132,6 +132,12 @@ fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
             let due =
                 times.into_iter().zip(keys.iter()).map(|(t, k)| (t, k.group, k.bytes.to_vec()));
             assert_eq!(due.collect::<Vec<_>>(), expected);
+        }
+        19..22 => {
+            for key in keys.iter() {
+                state.timers.cancel(time, key);
+                model.timers.remove(&(time, key.group, key.bytes.into()));
+            }
         }
         17..19 => {
             let (store, mut caches) = state.caches();
@@ -205,4 +211,68 @@ fn more_timers_than_are_read_at_once_fire_in_order() {
     }
     assert_eq!(fired.len(), 20_000);
     assert!(fired.is_sorted());
+}
+
+#[test]
+fn a_timer_that_is_put_off_again_and_again_leaves_nothing_behind() {
+    let root = tempfile::tempdir().unwrap();
+    let (mut state, key) = (State::open(root.path(), ALL_GROUPS, Vec::new()), Key::new(b"key"));
+    for time in 0..20_000 {
+        state.timers.cancel(time - 1, key);
+        state.timers.set(time, key);
+        assert_eq!(state.timers.earliest().unwrap(), Some(time));
+        assert!(state.timers.tidy() < 4096);
+        if time % 5000 == 0 {
+            state.checkpoint(time as u64);
+        }
+    }
+    let mut restored = rescale(&root.path().join("next"), &mut [state], 1).remove(0);
+    assert_eq!(restored.timers.take_due(Timestamp::MAX, usize::MAX).unwrap().0, [19_999]);
+}
+
+#[test]
+fn timers_that_are_set_and_cancelled_in_any_order_match_a_model() {
+    let (root, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(0));
+    let (mut state, mut model) =
+        (State::open(root.path(), ALL_GROUPS, Vec::new()), BTreeSet::new());
+    for _ in 0..4000 {
+        let (time, byte) = (random.random_range(0..3), [random.random_range(0..4)]);
+        let key = Key::new(&byte);
+        match random.random_range(0..100) {
+            0..45 => {
+                state.timers.set(time, key);
+                model.insert((time, key.group));
+            }
+            45..85 => {
+                state.timers.cancel(time, key);
+                model.remove(&(time, key.group));
+            }
+            85..96 => {
+                let (times, keys) = state.timers.take_due(time, 1).unwrap();
+                let due = times.first().map(|&time| (time, keys.groups()[0]));
+                assert_eq!(due, model.extract_if(.., |timer| timer.0 <= time).next());
+            }
+            96..98 => state.store.write_back(&mut [&mut state.timers]).unwrap(),
+            _ => state.store.evict(&mut [&mut state.timers]).unwrap(),
+        }
+    }
+}
+
+#[test]
+fn after_a_rescale_other_key_groups_leave_the_disk() {
+    let root = tempfile::tempdir().unwrap();
+    let mut states = rescale(&root.path().join("whole"), &mut [], 1);
+    for n in 0..20_000_u32 {
+        let slot = states[0].lists.locate_one(Key::new(&n.to_le_bytes())).unwrap();
+        states[0].lists.values.append(slot, |list| list.extend([0; 100]));
+    }
+    let bytes = |frozen: Frozen| -> u64 {
+        let files = std::fs::read_dir(&frozen.shards[0].folder).unwrap();
+        files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+    };
+    let whole = bytes(states[0].checkpoint(9).unwrap());
+    let mut quarter = rescale(&root.path().join("quarters"), &mut states, 4).remove(1);
+    let mut checkpoints = (0..10_000).filter_map(|id| quarter.checkpoint(id));
+    let swept = bytes(checkpoints.find(|frozen| !frozen.shards[0].has_strays).unwrap());
+    assert!(swept < whole / 3, "{swept} of {whole}");
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use smallvec::SmallVec;
 
 use super::changes::{Change, Changes, Prefix, parse_key};
-use super::{Cache, KeyIndex, Store};
+use super::timer_bucket::Bucket;
+use super::{Cache, Store};
 use crate::Result;
-use crate::keys::{KEYS_PER_PASS, Key, Keys};
+use crate::keys::{Key, Keys};
 use crate::time::Timestamp;
 
 const TIMERS_PER_READ: usize = 4096;
@@ -35,40 +36,7 @@ impl Timer {
     }
 }
 
-/// The timers of one time, in no order.
-#[derive(Default)]
-struct Bucket {
-    keys: KeyIndex,
-    /// How many of them, from the first, the database has.
-    written: usize,
-    /// Not among them yet, since a large index is faster to add to in bulk.
-    recent: Keys,
-}
-
-impl Bucket {
-    fn add(&mut self, key: Key<'_>) {
-        if self.keys.is_small() {
-            self.keys.insert(key);
-        } else {
-            self.recent.push(key);
-            if self.recent.len() == KEYS_PER_PASS {
-                self.settle();
-            }
-        }
-    }
-
-    fn settle(&mut self) {
-        self.keys.insert_all(self.recent.iter());
-        self.recent.clear();
-    }
-
-    fn byte_size(&self) -> usize {
-        2 * size_of::<Self>() + self.keys.byte_size() + self.recent.byte_size()
-    }
-}
-
-/// Timers, at most one for each time and key. They cannot be cancelled: when one is due, the
-/// operator looks at the key's state to see what, if anything, is to be done.
+/// Timers, at most one for each time and key.
 pub struct Timers {
     store: Store,
     id: u32,
@@ -82,6 +50,8 @@ pub struct Timers {
     unread: Option<Vec<u8>>,
     /// The stored timers up to this one have fired, but are still in the database.
     last_fired: Option<Timer>,
+    /// Cancelled since the last write-back, and possibly in the database.
+    cancelled: BTreeSet<Timer>,
     bytes: usize,
 }
 
@@ -96,6 +66,7 @@ impl Timers {
             stored: BTreeSet::new(),
             unread: None,
             last_fired: None,
+            cancelled: BTreeSet::new(),
             bytes: 0,
         };
         timers.evict();
@@ -110,8 +81,36 @@ impl Timers {
             Bucket::default()
         });
         self.bytes -= bucket.byte_size();
-        bucket.add(key);
+        let is_stored_again = bucket.insert(key);
         self.bytes += bucket.byte_size();
+        if is_stored_again {
+            self.keep_stored(time, key);
+        }
+    }
+
+    /// Removes a timer, if it is set.
+    pub fn cancel(&mut self, time: Timestamp, key: Key<'_>) {
+        let timer = Timer::new(time, key);
+        let (was_fresh, was_stored) = (self.fresh.remove(&timer), self.stored.remove(&timer));
+        self.bytes -= (usize::from(was_fresh) + usize::from(was_stored)) * timer.byte_size();
+        let mut may_be_stored = was_stored || !self.is_read(&timer);
+        if let Some(bucket) = self.waiting.get_mut(&time) {
+            self.bytes -= bucket.byte_size();
+            may_be_stored |= bucket.cancel(key);
+            match bucket.is_empty() {
+                true => _ = self.waiting.remove(&time),
+                false => self.bytes += bucket.byte_size(),
+            }
+        }
+        let bytes = timer.byte_size();
+        if may_be_stored && self.cancelled.insert(timer) {
+            self.bytes += bytes;
+        }
+    }
+
+    /// Calls off a timer's deletion from the database.
+    fn keep_stored(&mut self, time: Timestamp, key: Key<'_>) {
+        self.bytes -= self.cancelled.take(&Timer::new(time, key)).map_or(0, |it| it.byte_size());
     }
 
     /// The time of the earliest timer.
@@ -150,12 +149,11 @@ impl Timers {
         let Some(entry) = self.waiting.first_entry().filter(|entry| *entry.key() == time) else {
             return;
         };
-        let mut bucket = entry.remove();
+        let bucket = entry.remove();
         self.bytes -= bucket.byte_size();
-        bucket.settle();
-        let mut timers: Vec<_> =
-            bucket.keys.keys().iter().map(|key| Timer::new(time, key)).collect();
-        let fresh = timers.split_off(bucket.written);
+        let (keys, written) = bucket.into_keys();
+        let mut timers: Vec<_> = keys.keys().iter().map(|key| Timer::new(time, key)).collect();
+        let fresh = timers.split_off(written);
         timers.retain(|timer| self.is_read(timer));
         for (set, mut timers) in [(&mut self.stored, timers), (&mut self.fresh, fresh)] {
             timers.retain(|timer| !set.contains(timer));
@@ -190,8 +188,10 @@ impl Timers {
             }
             let (time, group, key) = parse_key(stored)?;
             let timer = Timer { time, group, key: SmallVec::from_slice(key) };
-            self.bytes += timer.byte_size();
-            self.stored.insert(timer);
+            if !self.cancelled.contains(&timer) {
+                self.bytes += timer.byte_size();
+                self.stored.insert(timer);
+            }
             entries.next();
         }
         Ok(entries.status()?)
@@ -223,17 +223,22 @@ impl Cache for Timers {
             self.bytes -= timer.byte_size();
             self.set(timer.time, timer.key());
         }
+        let mut cancelled = std::mem::take(&mut self.cancelled);
+        self.bytes -= cancelled.iter().map(Timer::byte_size).sum::<usize>();
         for (&scope, bucket) in &mut self.waiting {
             self.bytes -= bucket.byte_size();
             bucket.settle();
             self.bytes += bucket.byte_size();
-            let keys = bucket.keys.keys();
-            for index in std::mem::replace(&mut bucket.written, keys.len())..keys.len() {
-                changes
-                    .push(Prefix { table: self.id, scope }, keys.get(index), |_| Ok(Change::Put))?;
+            for key in bucket.take_unwritten() {
+                if !cancelled.is_empty() {
+                    cancelled.remove(&Timer::new(scope, key));
+                }
+                changes.push(Prefix { table: self.id, scope }, key, |_| Ok(Change::Put))?;
             }
         }
-        Ok(())
+        let delete =
+            |it: &Timer| changes.push(self.prefix(it.time), it.key(), |_| Ok(Change::Delete));
+        cancelled.iter().try_for_each(delete)
     }
 
     fn evict(&mut self) {

@@ -215,13 +215,10 @@ impl SlotPlan {
     fn identity(&self, index: usize) -> Identity {
         let node = &self.graph.nodes[index];
         let groups = keys::groups_of(self.subtask, self.parallelism);
-        let blank_state = node.layout.clone().map(|layout| SubtaskState {
-            operator: node.name.clone(),
-            layout,
-            types: node.contents.iter().map(|content| content.described.clone()).collect(),
+        let blank_state = node.blank_state().map(|blank| SubtaskState {
             first_key_group: groups.start.into(),
             end_key_group: groups.end.into(),
-            ..SubtaskState::default()
+            ..blank
         });
         Identity {
             name: node.name.clone(),

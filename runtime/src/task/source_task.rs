@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use millrace_proto::{SlowestSplit, SourceSplits, SplitChanges};
 use tokio::sync::Notify;
@@ -90,19 +90,24 @@ impl SourceTask {
 
     async fn wait_until(&mut self, resume_at: Option<Timestamp>) -> Result<()> {
         let deadline = resume_at.into_iter().chain(self.output.wake_at()).min();
-        match mail_until(&mut self.inbox, deadline, &self.interrupt).await? {
+        let mail = mail_until(&mut self.inbox, deadline, &self.interrupt).await?;
+        let overslept = deadline.map_or(0, |at| time::now().saturating_sub(at).max(0));
+        self.pace.note_delay(Duration::from_millis(overslept as u64));
+        match mail {
             Some(mail) => self.handle(mail).await,
             None => Ok(()),
         }
     }
 
     /// Lets the slot's other tasks run, for longer if that keeps sources level and state small.
-    async fn give_way(&self, watermark: Timestamp) {
+    async fn give_way(&mut self, watermark: Timestamp) {
         if self.has_time {
             self.backlogs.borrow_mut().insert(self.identity.owner.0, watermark);
         }
         for _ in 0..MAX_SKIPPED_TURNS {
+            let yielded = Instant::now();
             tokio::task::yield_now().await;
+            self.pace.note_delay(yielded.elapsed());
             if self.backlogs.borrow().values().all(|&other| other >= watermark) {
                 break;
             }

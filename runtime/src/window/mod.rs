@@ -25,7 +25,7 @@ use crate::exchange::{Codec, Keyed};
 use crate::graph::{Graph, Outlet};
 use crate::keys::{Key, Keys};
 use crate::operator::Output;
-use crate::state::{Slot, Values};
+use crate::state::{Content, Convert, Slot, Values, each_item};
 use crate::time::{Calendar, NO_WATERMARK, Timestamp};
 use crate::{Error, Result};
 
@@ -199,6 +199,18 @@ impl<F: WindowFunction> WindowSpec<F> {
             return Ok(());
         }
         out.emit_to(LATE_PORT, Batch::new(self.function.select(rows, late)?)).await
+    }
+}
+
+impl Windows {
+    /// Where such windows keep `accumulators`, for [`Graph::declare`].
+    pub fn holding(self, mut accumulators: Content) -> Content {
+        let (tables, layer): (_, fn(Convert) -> Convert) = match self {
+            Self::Aligned(_) => (["slices", "singles"], |convert| convert),
+            Self::Session(_) | Self::Stagger(_) => (["sessions", "parked"], each_item::<16>),
+        };
+        accumulators.described.tables = tables.map(String::from).into();
+        accumulators.within(layer)
     }
 }
 

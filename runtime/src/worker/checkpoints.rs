@@ -6,7 +6,7 @@ use millrace_proto::{Acknowledged, Declined, StoredShard, SubtaskState};
 use tokio::task::JoinSet;
 
 use super::depot::Cache;
-use crate::checkpoint::{CheckpointKey, Storage, is_immutable};
+use crate::checkpoint::{CheckpointKey, Storage, check_metadata_size, is_immutable};
 use crate::state::ShardImage;
 use crate::task::Snapshot;
 use crate::{Error, IoContext, Result};
@@ -94,6 +94,7 @@ impl Checkpoints {
                 }
             }
         }
+        check_metadata_size(&self.uploaded)?;
         self.acknowledged = Acknowledged { checkpoint, states: std::mem::take(&mut self.uploaded) };
         self.trim_cache();
         Ok(Said::Acknowledged(self.acknowledged.clone()))

@@ -1,7 +1,6 @@
 //! Matches a checkpoint's state with a job that may have been edited since.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use millrace_proto::{Checkpoint, StateType, SubtaskState};
 
@@ -27,19 +26,20 @@ pub(crate) struct Fitted {
 pub(crate) fn fit(graph: &Graph, mut checkpoint: Checkpoint) -> Result<Fitted> {
     let may_drop = checkpoint.may_drop_state || graph.settings.may_drop_state;
     let is_upgrade = checkpoint.is_imported || may_drop;
-    let nodes: HashMap<_, _> = graph.checkpointed().map(|(it, _)| (it.name.as_str(), it)).collect();
     let mut stored: BTreeMap<String, Vec<SubtaskState>> = BTreeMap::new();
     for state in std::mem::take(&mut checkpoint.states) {
         stored.entry(state.operator.clone()).or_default().push(state);
     }
     let mut fitted = Fitted { checkpoint, ..Fitted::default() };
+    let owners = find_owners(graph, stored.values().map(|states| &states[0]).collect());
     for (name, states) in stored {
-        let (state, node) = (&states[0], nodes.get(name.as_str()));
+        let (state, node) = (&states[0], owners.get(&name));
         match node.filter(|node| node.layout.as_ref() == Some(&state.layout)) {
             Some(node) => {
                 let rewrites = fit_contents(graph, node, &state.types, &mut fitted.dropped);
-                fitted.rewrites.insert(name, rewrites);
-                fitted.checkpoint.states.extend(states);
+                fitted.rewrites.insert(node.name.clone(), rewrites);
+                let renamed = |state| SubtaskState { operator: node.name.clone(), ..state };
+                fitted.checkpoint.states.extend(states.into_iter().map(renamed));
             }
             None if is_upgrade && is_settled_sink(&states) => {}
             None => fitted.dropped.push(mismatch(state, node.copied(), is_upgrade)),
@@ -50,6 +50,36 @@ pub(crate) fn fit(graph: &Graph, mut checkpoint: Checkpoint) -> Result<Fitted> {
     }
     check_newcomers(graph, &fitted.checkpoint, is_upgrade)?;
     Ok(fitted)
+}
+
+/// By a stored operator's name: the node that it has become.
+fn find_owners<'a>(graph: &'a Graph, mut stored: Vec<&SubtaskState>) -> HashMap<String, &'a Node> {
+    fn alias<'a>(name: &'a String, aliases: &'a [String], level: usize) -> Option<&'a String> {
+        if aliases.is_empty() { Some(name) } else { aliases.get(level) }
+    }
+    let mut nodes: Vec<_> = graph.checkpointed().map(|(node, _)| node).collect();
+    let mut owners = HashMap::new();
+    for level in 0..nodes.iter().map(|node| node.aliases.len()).fold(1, usize::max) {
+        let mut namesakes: HashMap<_, (Vec<&SubtaskState>, Vec<&Node>)> = HashMap::new();
+        for &state in &stored {
+            namesakes
+                .entry(alias(&state.operator, &state.aliases, level))
+                .or_default()
+                .0
+                .push(state);
+        }
+        for &node in &nodes {
+            namesakes.entry(alias(&node.name, &node.aliases, level)).or_default().1.push(node);
+        }
+        for (alias, (states, candidates)) in namesakes {
+            if let (Some(_), [state], [node]) = (alias, &states[..], &candidates[..]) {
+                owners.insert(state.operator.clone(), *node);
+                nodes.retain(|other| other.name != node.name);
+            }
+        }
+        stored.retain(|state| !owners.contains_key(&state.operator));
+    }
+    owners
 }
 
 /// A sink whose output is all committed has nothing to lose.
@@ -81,12 +111,12 @@ fn fit_contents(
         if content.is_some_and(|content| content.described == *old) {
             continue;
         }
-        let mut tables = old.tables.iter().map(|table| Store::table_id(table));
-        if let Some(convert) = content.and_then(|content| migration(graph, old, content)) {
-            rewrites.extend(tables.next().map(|values| (values, Some(convert))));
+        let convert = content.and_then(|content| migration(graph, old, content));
+        rewrites.extend(old.tables.iter().map(|table| (Store::table_id(table), convert.clone())));
+        if convert.is_some() {
             continue;
         }
-        rewrites.extend(tables.map(|table| (table, None)));
+        rewrites.extend(old.companions.iter().map(|table| (Store::table_id(table), None)));
         let (operator, StateType { name, kind, shape, .. }) = (&node.name, old);
         dropped.push(match content.map(|content| &content.described) {
             None => format!("it has the state `{name}` of `{operator}`, which is gone"),
@@ -104,8 +134,7 @@ fn migration(graph: &Graph, old: &StateType, content: &Content) -> Option<Conver
     let new = &content.described;
     let mut migrations = graph.migrations.iter().filter(|_| old.kind == new.kind);
     let migration = migrations.find(|it| it.from == old.shape && it.to == new.shape)?;
-    let (convert_entry, convert) = (content.convert_entry, migration.convert.clone());
-    Some(Arc::new(move |entry, out| convert_entry(entry, out, &convert)))
+    Some(content.convert_entries(migration))
 }
 
 /// Only a job that is upgraded on purpose may have nodes that start empty, and those cannot feed
@@ -118,8 +147,13 @@ fn check_newcomers(graph: &Graph, checkpoint: &Checkpoint, is_upgrade: bool) -> 
         let states: Vec<_> = checkpoint.states.iter().filter(is_own).collect();
         let upstream = node.inputs.iter().find_map(|edge| newcomers[edge.from.node]);
         let is_new = node.layout.is_some() && states.is_empty();
-        if is_new && !is_upgrade {
-            let problem = format!("`{}` is new, and would miss the rows read so far", node.name);
+        let is_stored = |name| states.iter().flat_map(|it| &it.types).any(|it| it.name == name);
+        let mut parts = node.contents.iter().map(|content| content.described.name.as_str());
+        let new_part = parts.find(|&name| !is_new && !is_stored(name));
+        if (is_new || new_part.is_some()) && !is_upgrade {
+            let part = new_part.map(|name| format!("the state `{name}` of ")).unwrap_or_default();
+            let problem =
+                format!("{part}`{}` is new, and would miss the rows read so far", node.name);
             return Err(refusal(&problem, "let it start empty with --allow-non-restored-state"));
         }
         if let Some(new) = upstream.filter(|_| !is_new && states.iter().any(|it| it.finished)) {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use millrace_runtime::encoding::{self, Reader};
-use millrace_runtime::state::Lists;
+use millrace_runtime::state::{Lists, each_item};
 use millrace_runtime::time::Timestamp;
 
 use super::StateName;
@@ -20,8 +20,8 @@ copy_handle!(ListState<V>);
 impl<K: Stored, T: Data, U: Data> Process<K, T, U> {
     /// Declares a list for each key.
     pub fn list<V: Stored>(&mut self, name: impl Into<StateName>) -> ListState<V> {
-        let shape = format!("list of {}", self.stream.job.shape_of::<V>());
-        ListState(self.declare(name.into(), shape), PhantomData)
+        let shape = self.stream.job.shape_of::<V>();
+        ListState(self.declare(name.into(), "list", shape, each_item::<8>), PhantomData)
     }
 }
 

@@ -1,12 +1,15 @@
 //! A map for each key.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use millrace_runtime::state::Cells;
+use millrace_runtime::encoding;
+use millrace_runtime::state::{Cells, Convert};
 use millrace_runtime::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::StateName;
+use super::value::behind_time;
 use crate::process::{Context, Handle, Process};
 use crate::{Data, Result, Stored};
 
@@ -30,9 +33,23 @@ impl<K: Stored, T: Data, U: Data> Process<K, T, U> {
         &mut self,
         name: impl Into<StateName>,
     ) -> MapState<M, V> {
-        let shape = format!("map of {}", self.stream.job.shape_of::<(M, V)>());
-        MapState(self.declare(name.into(), shape))
+        let job = &self.stream.job;
+        let (kind, shape) = (format!("map by {}", job.shape_of::<M>()), job.shape_of::<V>());
+        MapState(self.declare(name.into(), &kind, shape, each_entry::<M>))
     }
+}
+
+/// Converts the values in encoded [`Entries`].
+fn each_entry<M: Stored>(convert: Convert) -> Convert {
+    let convert = behind_time(convert);
+    Arc::new(move |entries, out| {
+        let (swept, len): (Timestamp, usize) = entries.value()?;
+        encoding::encode(&(swept, len), out)?;
+        (0..len).try_for_each(|_| {
+            encoding::encode(&entries.value::<M>()?, out)?;
+            convert(entries, out)
+        })
+    })
 }
 
 impl<M: Stored + Ord, V: Stored> MapState<M, V> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use list::ListState;
 pub use map::MapState;
 use millrace_runtime::keys::{Key, Keys};
-use millrace_runtime::state::{Cache, Expiry, Slot, Store, Table, Values};
+use millrace_runtime::state::{Cache, Content, Convert, Expiry, Slot, Store, Table, Values};
 use millrace_runtime::time::{self, Timestamp};
 pub use value::ValueState;
 
@@ -134,16 +134,27 @@ impl<'a, V: Values> Access<'a, V> {
 }
 
 impl<K: Stored, T: Data, U: Data> Process<K, T, U> {
-    fn declare<V: Values + Default>(&mut self, name: StateName, shape: String) -> Handle<V> {
+    /// `layer` says where in an entry the values of the given `shape` are.
+    fn declare<V: Values + Default>(
+        &mut self,
+        name: StateName,
+        kind: &str,
+        shape: String,
+        layer: fn(Convert) -> Convert,
+    ) -> Handle<V> {
         let StateName { name, ttl } = name;
         if self.definition.states.iter().any(|(other, _)| *other == name) {
             self.stream.job.refuse(format!("`{}` has two states called `{name}`", self.name));
         }
-        let lifetime = if ttl.is_some() { " that expires" } else { "" };
-        self.layout.push(format!("`{name}`, a {shape}{lifetime}"));
-        let table = format!("state {name}");
+        let (table, expiry) = (format!("state {name}"), format!("expiry of state {name}"));
+        let mut content = Content::values(&name, shape).within(layer);
+        content.described.kind =
+            format!("{}{kind}", if ttl.is_some() { "short-lived " } else { "" });
+        content.described.tables = vec![table.clone()];
+        content.described.companions = Expiry::tables(&expiry).into();
+        self.contents.push(content);
         let open = move |store: &Store| {
-            let expiry = Expiry::open(store, &format!("expiry of {table}"), ttl)?;
+            let expiry = Expiry::open(store, &expiry, ttl)?;
             let table = Table::open(store, &table, V::default())?;
             Ok(Box::new(Kept { table, ttl, expiry }) as Box<dyn KeyState>)
         };

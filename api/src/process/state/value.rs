@@ -1,6 +1,9 @@
 //! One value for each key.
 
-use millrace_runtime::state::Cells;
+use std::sync::Arc;
+
+use millrace_runtime::encoding;
+use millrace_runtime::state::{Cells, Convert};
 use millrace_runtime::time::Timestamp;
 
 use super::StateName;
@@ -15,9 +18,17 @@ copy_handle!(ValueState<V>);
 impl<K: Stored, T: Data, U: Data> Process<K, T, U> {
     /// Declares a value for each key.
     pub fn value<V: Stored>(&mut self, name: impl Into<StateName>) -> ValueState<V> {
-        let shape = format!("value of {}", self.stream.job.shape_of::<V>());
-        ValueState(self.declare(name.into(), shape))
+        let shape = self.stream.job.shape_of::<V>();
+        ValueState(self.declare(name.into(), "value", shape, behind_time))
     }
+}
+
+/// Converts a value that follows the time at which it was written.
+pub(super) fn behind_time(convert: Convert) -> Convert {
+    Arc::new(move |entry, out| {
+        encoding::encode(&entry.value::<Timestamp>()?, out)?;
+        convert(entry, out)
+    })
 }
 
 impl<V: Stored> ValueState<V> {

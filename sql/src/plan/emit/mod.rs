@@ -5,6 +5,7 @@ mod calc;
 mod errors;
 mod join;
 mod lookup;
+mod meaning;
 mod names;
 mod within;
 
@@ -21,7 +22,7 @@ use millrace_runtime::sink::Sink;
 use millrace_runtime::time::{Calendar, millis};
 use millrace_runtime::window::Windows;
 
-use self::names::numbered;
+use self::names::{Names, numbered};
 pub use self::within::Selected;
 use super::job::Job;
 use super::stream::exprs::substitute;
@@ -42,6 +43,7 @@ pub(super) struct Emitter<'a> {
     /// Starts the name of each node, where the graph holds other plans too.
     prefix: String,
     names: HashMap<NodeId, String>,
+    aliases: Vec<(NodeId, Vec<String>)>,
     readers: HashMap<NodeId, usize>,
     outlets: HashMap<NodeId, Outlet>,
     /// Where rows of `error_stream` leave.
@@ -53,13 +55,15 @@ impl<'a> Emitter<'a> {
     pub fn new(job: &'a Job) -> Self {
         let mut graph = Graph::new(&job.name, job.config.runtime.clone());
         graph.definition.clone_from(&job.definition);
-        let (names, readers) = (job.operator_names(), job.plan.readers(&job.roots()));
+        let Names { names, aliases } = job.operator_names();
+        let readers = job.plan.readers(&job.roots());
         Self {
             job,
             plan: &job.plan,
             graph,
             prefix: String::new(),
             names,
+            aliases,
             readers,
             outlets: HashMap::new(),
             errors: Vec::new(),
@@ -68,7 +72,17 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn emit(mut self, display: Option<Arc<dyn Sink>>) -> Result<Graph> {
-        self.add_sinks(display).map(|()| self.graph)
+        self.add_sinks(display)?;
+        self.add_aliases();
+        Ok(self.graph)
+    }
+
+    /// Backwards, since `name (2)` would pass for a part of `name`.
+    fn add_aliases(&mut self) {
+        for (id, mut aliases) in self.aliases.drain(..).rev() {
+            aliases.iter_mut().for_each(|alias| alias.insert_str(0, &self.prefix));
+            self.graph.alias(&self.names[&id], &aliases);
+        }
     }
 
     fn add_sinks(&mut self, display: Option<Arc<dyn Sink>>) -> Result<()> {

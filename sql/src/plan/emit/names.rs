@@ -1,66 +1,63 @@
-//! Names for the operators of a job, by which their state is restored.
+//! Names for the operators of a job, and the aliases by which their state is restored.
 //!
 //! A name says what the operator does, from which tables and for which sink, and ends in a digest
-//! of the table columns that its own columns come from. So it stays the same when a script's
-//! aliases, filters, casts, layout or other statements are edited, and changes when the state
-//! would mean something else.
+//! of its [`Meaning`]. State only ever goes to an operator with the same meaning. Among several of
+//! those, it goes to the one with the same filters and sink, or else filters, or else sink.
 
 use std::collections::{BTreeSet, HashMap};
 
-use datafusion_expr::Expr;
-use xxhash_rust::xxh3::xxh3_64;
-
+use super::meaning::{Meaning, keeps_state};
 use crate::plan::explain::kind;
 use crate::plan::job::Job;
-use crate::plan::stream::exprs::columns_of;
-use crate::plan::stream::{Call, Node, NodeId, Op};
+use crate::plan::stream::{NodeId, Op};
 
-/// Digests of the table columns and aggregates that a value is computed from.
-type Origin = BTreeSet<u64>;
+pub(super) struct Names {
+    pub names: HashMap<NodeId, String>,
+    /// For each operator with state, in the order in which they were named.
+    pub aliases: Vec<(NodeId, Vec<String>)>,
+}
 
 impl Job {
-    pub(crate) fn operator_names(&self) -> HashMap<NodeId, String> {
-        let mut origins: HashMap<NodeId, Vec<Origin>> = HashMap::new();
+    pub(super) fn operator_names(&self) -> Names {
+        let mut meanings: HashMap<NodeId, Meaning> = HashMap::new();
         let mut tables: HashMap<NodeId, BTreeSet<&str>> = HashMap::new();
-        let mut names = HashMap::new();
-        let mut uses = HashMap::new();
+        let (mut names, mut aliases) = (HashMap::new(), Vec::new());
+        let (mut uses, mut twins) = (HashMap::new(), HashMap::new());
         for output in &self.outputs {
-            let sink = output
-                .table
-                .as_ref()
-                .map(|table| format!(" for {}", table.name))
-                .unwrap_or_default();
+            let sink = output.table.as_ref().map(|table| format!(" for {}", table.name));
+            let sink = sink.unwrap_or_default();
             for id in self.plan.reachable([output.root]) {
                 if names.contains_key(&id) {
                     continue;
                 }
                 let node = &self.plan[id];
-                let inputs: Vec<&[Origin]> =
-                    node.inputs.iter().map(|input| &origins[input][..]).collect();
-                let (own, digest) = origins_of(node, &inputs);
+                let inputs = node.inputs.iter().map(|it| (&meanings[it], self.plan[*it].retracts));
+                let meaning = Meaning::of(node, &inputs.collect::<Vec<_>>());
                 let mut read: BTreeSet<&str> =
                     node.inputs.iter().flat_map(|input| &tables[input]).copied().collect();
+                let of = if read.is_empty() { "" } else { " of " };
+                let what =
+                    format!("{}{of}{}", kind(&node.op), Vec::from_iter(read.clone()).join(", "));
                 let name = match &node.op {
                     Op::Scan { table, .. } => {
                         read.insert(&table.name);
                         table.name.clone()
                     }
-                    op => {
-                        let read: String = read
-                            .iter()
-                            .map(|table| format!(" {table}"))
-                            .collect::<Vec<_>>()
-                            .join(",");
-                        let of = if read.is_empty() { "" } else { " of" };
-                        format!("{}{of}{read}{sink} #{:06x}", kind(op), digest >> 40)
+                    op if keeps_state(op) => {
+                        let vague = format!("{what} #{:016x}", meaning.state);
+                        let filtered = format!("{vague} where #{:016x}", meaning.filters);
+                        let exact = numbered(format!("{filtered}{sink}"), &mut twins);
+                        aliases.push((id, vec![exact, filtered, format!("{vague}{sink}"), vague]));
+                        format!("{what}{sink} #{:06x}", meaning.state >> 40)
                     }
+                    _ => format!("{what}{sink}"),
                 };
                 names.insert(id, numbered(name, &mut uses));
-                origins.insert(id, own);
+                meanings.insert(id, meaning);
                 tables.insert(id, read);
             }
         }
-        names
+        Names { names, aliases }
     }
 }
 
@@ -69,55 +66,4 @@ pub(super) fn numbered(name: String, uses: &mut HashMap<String, usize>) -> Strin
     let count = uses.entry(name.clone()).or_default();
     *count += 1;
     if *count == 1 { name } else { format!("{name} ({count})") }
-}
-
-/// The origin of each of `node`'s columns, and a digest of those and of the columns that it reads.
-fn origins_of(node: &Node, inputs: &[&[Origin]]) -> (Vec<Origin>, u64) {
-    let available = inputs.concat();
-    let of_expr = |expr: &Expr| -> Origin {
-        columns_of(expr).into_iter().flat_map(|it| available[it].clone()).collect()
-    };
-    let of_call = |call: &Call| {
-        let operands: Vec<Origin> = call
-            .args
-            .iter()
-            .map(of_expr)
-            .chain(call.filter.map(|it| available[it].clone()))
-            .collect();
-        Origin::from([digest(&format!("{} {}", call.function, call.distinct), &operands)])
-    };
-    let passed = node.op.passed(&inputs.iter().map(|input| input.len()).collect::<Vec<_>>());
-    let mut own: Vec<Origin> = passed.iter().map(|column| available[*column].clone()).collect();
-    match &node.op {
-        Op::Scan { table, columns, .. } => {
-            let name = |column: &usize| format!("{}.{}", table.name, table.fields[*column].name());
-            own.extend(columns.iter().map(|column| Origin::from([digest(&name(column), &[])])));
-        }
-        Op::Project(exprs) => own.extend(exprs.iter().map(of_expr)),
-        Op::Expand(rows) => own.extend(
-            (0..node.width()).map(|it| rows.iter().flat_map(|row| of_expr(&row[it])).collect()),
-        ),
-        Op::Group { calls, .. } | Op::WindowGroup { calls, .. } => {
-            own.extend(calls.iter().map(of_call))
-        }
-        Op::Over { calls, .. } => own.extend(calls.iter().map(|over| of_call(&over.call))),
-        _ => {}
-    }
-    let mut read = Vec::new();
-    node.op.clone().move_columns(&mut |column| {
-        read.push(available[column].clone());
-        column
-    });
-    own.resize(node.width(), read.iter().flatten().copied().collect());
-    let digest = digest("", &[&own[..], &read].concat());
-    (own, digest)
-}
-
-fn digest(label: &str, origins: &[Origin]) -> u64 {
-    let mut bytes = label.as_bytes().to_vec();
-    for origin in origins {
-        bytes.extend((origin.len() as u64).to_le_bytes());
-        bytes.extend(origin.iter().flat_map(|part| part.to_le_bytes()));
-    }
-    xxh3_64(&bytes)
 }

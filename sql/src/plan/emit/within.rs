@@ -58,6 +58,7 @@ impl Job {
         emitter.names.values_mut().for_each(|name| name.insert_str(0, &emitter.prefix));
         std::mem::swap(&mut emitter.graph, graph);
         let emitted = emit(&mut emitter);
+        emitter.add_aliases();
         *graph = emitter.graph;
         emitted
     }

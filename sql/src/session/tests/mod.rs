@@ -5,6 +5,7 @@ mod plans;
 mod queries;
 mod refusals;
 mod statements;
+mod upgrades;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -91,23 +91,6 @@ fn a_sink_with_another_key_gets_one_row_for_each() {
 }
 
 #[test]
-fn state_keeps_its_name_until_it_would_mean_something_else() {
-    let name = |query: &str| {
-        let mut names = Fixture::new().job(query).operator_names().into_values();
-        names.find(|name| name.starts_with("GroupAggregate")).unwrap()
-    };
-    let original = name("SELECT usr, SUM(n) FROM clicks GROUP BY usr");
-    assert_eq!(
-        original,
-        name(
-            "SELECT SUM(TRY_CAST(c.n AS INT)) AS total, usr FROM clicks c WHERE n > 0 GROUP BY usr"
-        )
-    );
-    assert_ne!(original, name("SELECT usr, MAX(n) FROM clicks GROUP BY usr"));
-    assert_ne!(original, name("SELECT usr, SUM(page.size.w) FROM clicks GROUP BY usr"));
-}
-
-#[test]
 fn a_hint_gives_state_its_lifetime() {
     let query =
         "SELECT /*+ BROADCAST(c), STATE_TTL('c' = '1 d') */ DISTINCT usr FROM clicks c WHERE n > 4";
