@@ -1,14 +1,16 @@
 //! `millrace jobmanager` and `millrace taskmanager`.
 
 use std::ops::RangeInclusive;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use millrace_runtime::cluster::{CLUSTER_VARIABLE, JobManagers};
 use millrace_runtime::location::Location;
-use millrace_runtime::settings::parse_duration;
+use millrace_runtime::settings::{MIN_MEMORY, parse_bytes, parse_duration};
 use millrace_runtime::{Error, IoContext, Result, launch};
+use millrace_taskmanager::EAGER_HEAP_VARIABLE;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::{AccessArgs, DEFAULT_ADDRESS, print_dashboard};
@@ -51,6 +53,10 @@ pub struct TaskManagerArgs {
     /// How many parallel subtasks may run here, over all jobs
     #[arg(long, value_name = "N", default_value_t = cores())]
     slots: u32,
+    /// The memory that the workers share by their slots, such as the container's limit [default: no
+    /// limit; each job's own budget holds]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
     /// Where executables and working state are kept [default: millrace/taskmanager in the user's
     /// data folder]
     #[arg(long, value_name = "DIR")]
@@ -82,6 +88,18 @@ struct CommonArgs {
     /// Stop when standard input closes, as it does when the parent process dies
     #[arg(long, hide = true)]
     supervised: bool,
+}
+
+/// Huge pages would make up most of a manager's heap, and the allocator reads its options before
+/// `main`. So the process replaces itself once.
+pub fn restart_with_small_heap() -> Result<()> {
+    if std::env::var_os(EAGER_HEAP_VARIABLE).is_some() {
+        return Ok(());
+    }
+    let executable = own_executable()?;
+    let mut command = std::process::Command::new(&executable);
+    command.args(std::env::args_os().skip(1)).env(EAGER_HEAP_VARIABLE, "0");
+    Err(command.exec()).or_cannot("run", executable)
 }
 
 pub async fn job_manager(args: JobManagerArgs) -> Result<ExitCode> {
@@ -121,6 +139,7 @@ pub async fn task_manager(args: TaskManagerArgs) -> Result<ExitCode> {
         token,
         tls,
         slots: args.slots,
+        memory: args.memory,
         data_folder: data_folder(args.data_dir, "taskmanager")?,
         advertised_host: args.advertise,
         bind_host: args.bind,
@@ -186,6 +205,11 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 fn parse_url(text: &str) -> Result<JobManagers> {
     let several = || Error::Invalid("expected one URL".into());
     Some(text.parse::<JobManagers>()?).filter(|list| list.urls().len() == 1).ok_or_else(several)
+}
+
+fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_bytes(text).filter(|&bytes| bytes >= 4 * MIN_MEMORY);
+    bytes.map(|bytes| bytes as u64).ok_or("expected a size of at least 64 mb, such as `4 gb`")
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

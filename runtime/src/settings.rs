@@ -7,7 +7,10 @@ use crate::keys::KEY_GROUPS;
 use crate::location::Location;
 use crate::{Error, Result, did_you_mean};
 
-const MIN_MEMORY: usize = 16 << 20;
+/// The memory budget of a worker that is given none.
+pub const DEFAULT_MEMORY: usize = 2 << 30;
+/// The smallest memory budget.
+pub const MIN_MEMORY: usize = 16 << 20;
 
 /// Settings, by prefix, that only tune Flink's JVM, network stack or state backend.
 const WITHOUT_EFFECT: &[&str] = &[
@@ -58,7 +61,8 @@ pub struct Settings {
     /// `execution.checkpointing.num-retained`.
     pub retained_checkpoints: usize,
     /// `taskmanager.memory.managed.size`: one worker's budget for state and network buffers.
-    pub memory_budget: usize,
+    /// Unset, it is what the task manager gives the worker, or else [`DEFAULT_MEMORY`].
+    pub memory_budget: Option<usize>,
     /// `metrics.enabled`: whether subtasks measure more than their counts of rows.
     pub has_metrics: bool,
 }
@@ -75,7 +79,7 @@ impl Default for Settings {
             savepoint: None,
             may_drop_state: false,
             retained_checkpoints: 1,
-            memory_budget: 2 << 30,
+            memory_budget: None,
             has_metrics: true,
         }
     }
@@ -148,9 +152,11 @@ impl Settings {
                 self.retained_checkpoints = count(1000)?;
             }
             "taskmanager.memory.managed.size" => {
-                self.memory_budget = parse_bytes(value)
-                    .filter(|&bytes| bytes >= MIN_MEMORY)
-                    .ok_or_else(|| invalid("a size of at least 16 mb, such as `2 gb`"))?;
+                self.memory_budget = Some(
+                    parse_bytes(value)
+                        .filter(|&bytes| bytes >= MIN_MEMORY)
+                        .ok_or_else(|| invalid("a size of at least 16 mb, such as `2 gb`"))?,
+                );
             }
             _ if WITHOUT_EFFECT.iter().any(|prefix| name.starts_with(prefix)) => {
                 return Ok(Effect::None);

@@ -171,7 +171,7 @@ impl Stage {
             parallelism: Some(self.parallelism),
             checkpoint_interval: Duration::from_millis(5),
             checkpoint_dir: Some(folder.into()),
-            memory_budget: if self.spills { 0 } else { defaults.memory_budget },
+            memory_budget: if self.spills { Some(0) } else { defaults.memory_budget },
             ..defaults
         }
     }

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use millrace_runtime::cluster::artifacts::ArtifactStore;
 use millrace_runtime::cluster::{self, Connection, JobManagers, Tls, Token};
+use millrace_runtime::settings::MIN_MEMORY;
 use millrace_runtime::{IoContext, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +30,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long a task manager that is leaving looks for a leader to hand its work to.
 const LEADER_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Set to 0, it keeps mimalloc from using huge pages. Workers are faster with them.
+pub const EAGER_HEAP_VARIABLE: &str = "MIMALLOC_ARENA_EAGER_COMMIT";
+
 /// How to run a task manager.
 pub struct Config {
     /// Where to register.
@@ -39,6 +43,8 @@ pub struct Config {
     pub tls: Tls,
     /// How many subtasks may run here, over all jobs.
     pub slots: u32,
+    /// How many bytes of memory all workers together may take.
+    pub memory: Option<u64>,
     /// Holds cached artifacts and the workers' local state.
     pub data_folder: PathBuf,
     /// How other hosts reach this one; by default, the address that faces the job manager.
@@ -53,6 +59,14 @@ pub struct Config {
     pub health_listen: Option<String>,
     /// How long handing its work over may take.
     pub drain_timeout: Duration,
+}
+
+impl Config {
+    /// Half of a worker's share. The job's code and the rows in flight need the rest.
+    fn memory_budget(&self, slots: u32) -> Option<u64> {
+        let per_slot = self.memory? / u64::from(self.slots.max(1));
+        Some((per_slot * u64::from(slots) / 2).max(MIN_MEMORY as u64))
+    }
 }
 
 /// What outlasts a connection.

@@ -147,6 +147,7 @@ fn spawn(manager: &TaskManager, program: &Program, artifact: &Path) -> Result<Ch
         .env(HOSTED_VARIABLE, "1")
         .env_remove(TOKEN_VARIABLE)
         .env_remove(CLUSTER_VARIABLE)
+        .env_remove(crate::EAGER_HEAP_VARIABLE)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -170,6 +171,7 @@ fn mode(
     };
     let config = &manager.config;
     Mode::Worker(WorkerLaunch {
+        memory_budget: start.assignment.as_ref().and_then(|it| config.memory_budget(it.slots)),
         process: start.process,
         assignment: start.assignment,
         job_managers: config.job_managers.to_string(),

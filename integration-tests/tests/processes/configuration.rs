@@ -90,3 +90,22 @@ fn bash_completes_commands_and_flags() {
     let ran = sandbox.spawn(sandbox.command("/bin/bash").args(["-c", probe])).wait();
     assert_eq!(ran.succeeded().stdout, "--slots\n");
 }
+
+#[test]
+fn workers_share_a_task_managers_memory_by_their_slots() {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::start(&sandbox, &[]);
+    let mut host = cluster.command();
+    host.args(["taskmanager", "--slots", "4", "--memory", "24gb"]);
+    let _host = sandbox.spawn(host.env("MILLRACE_LOG", "millrace_runtime::worker=debug"));
+    eventually("its slots", || (cluster.get("/overview")["slots-total"] == 4).then_some(()));
+    let setting = "taskmanager.memory.managed.size";
+    for (parallelism, own, gibibytes) in
+        [(1, None, 3_u64), (3, Some("1gb"), 1), (3, Some("99gb"), 9)]
+    {
+        let own = own.map(|size| format!("SET '{setting}' = '{size}';")).unwrap_or_default();
+        let script = format!("SET 'parallelism.default' = '{parallelism}'; {own} SELECT 1");
+        let ran = sandbox.spawn(cluster.command().args(["sql", "-e", &script])).wait().succeeded();
+        assert!(ran.stderr.contains(&format!("bytes={}", gibibytes << 30)), "{}", ran.stderr);
+    }
+}

@@ -116,7 +116,10 @@ async fn serve(graph: Result<Graph>, launch: WorkerLaunch, end: CancellationToke
     let commands = UnboundedReceiverStream::new(commands);
     let mut commands = commands.take_until(end.cancelled_owned()).boxed();
     match async { Ok((graph?, prepare(&launch, tls).await?)) }.await {
-        Ok((graph, network)) => {
+        Ok((mut graph, network)) => {
+            let given = launch.memory_budget.map(|bytes| bytes as usize);
+            graph.settings.memory_budget =
+                graph.settings.memory_budget.into_iter().chain(given).min();
             let (graph, folder) = (Arc::new(graph), launch.folder.into());
             let cache = Some(launch.cache_folder.into());
             Worker { graph, folder, cache, network, commands, events }.run().await;

@@ -35,6 +35,7 @@ use crate::exchange::{self, Flow, Network};
 use crate::graph::Graph;
 use crate::metrics::WorkerMetrics;
 use crate::query::Reply;
+use crate::settings::DEFAULT_MEMORY;
 use crate::sink::Attempt;
 use crate::state::Budget;
 use crate::task::SlotPlan;
@@ -143,7 +144,9 @@ impl Worker {
         if restore::was_drained(&self.graph, &restored) {
             triggers.set_flow(Flow::Drained);
         }
-        let budget = Budget::new(self.graph.settings.memory_budget);
+        let bytes = self.graph.settings.memory_budget.unwrap_or(DEFAULT_MEMORY);
+        tracing::debug!(bytes, "memory budget");
+        let budget = Budget::new(bytes);
         let channels =
             wiring.connect(&start.exchange_urls, &credentials, &attempt, &budget, connections)?;
         let (reporter, reports) = mpsc::unbounded_channel();
