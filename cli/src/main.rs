@@ -1,5 +1,6 @@
 //! The `millrace` command.
 
+mod apply;
 mod attached;
 mod certificates;
 mod client;
@@ -48,6 +49,8 @@ enum Command {
     New(new::Args),
     /// Run a compiled job on a cluster
     Submit(submit::Args),
+    /// Make this version of a job the one that runs, upgrading it through a savepoint if need be
+    Apply(apply::Args),
     /// List a cluster's jobs
     List(jobs::ListArgs),
     /// Show how a job is doing
@@ -101,9 +104,13 @@ fn parse() -> Result<Cli> {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
+    if matches!(cli.command, Command::Jobmanager(_) | Command::Taskmanager(_)) {
+        servers::restart_with_small_heap()?;
+    }
     match cli.command {
         Command::Sql(args) => sql::run(args).map(exit_code),
         Command::Submit(args) => block_on(submit::run(args)),
+        Command::Apply(args) => block_on(apply::run(args)),
         Command::List(args) => block_on(jobs::list(args)),
         Command::Status(args) => block_on(jobs::status(args)),
         Command::Logs(args) => block_on(jobs::logs(args)),

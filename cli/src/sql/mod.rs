@@ -18,7 +18,7 @@ use millrace_runtime::{IoContext, Result, launch};
 
 use self::editor::EditorArgs;
 use self::runner::{Recovery, Runner};
-use self::worker::JobInScript;
+pub use self::worker::JobInScript;
 use crate::submit::SqlArgs;
 
 #[derive(clap::Args)]

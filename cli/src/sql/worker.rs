@@ -20,14 +20,45 @@ pub struct JobInScript {
     /// The job is the one left at the script's end, and not that of the last statement.
     #[arg(long, hide = true)]
     pub at_end: bool,
+    /// Each is `NAME=VALUE`, and overrules the script.
+    #[arg(long = "setting", hide = true)]
+    settings: Vec<String>,
 }
 
 impl JobInScript {
+    /// The job of a script that must have just one.
+    pub fn only_job(script: &str, settings: Vec<String>) -> Result<Self> {
+        let locate = |error| located(&error, script);
+        let (statements, mut session) = (parse(script).map_err(locate)?, Session::new());
+        // For each job, how many statements it takes, and whether it is left at the end.
+        let mut jobs = Vec::new();
+        for (count, statement) in (1..).zip(&statements) {
+            if let Outcome::Job(_) = session.execute(statement).map_err(locate)? {
+                jobs.push((count, false));
+            }
+        }
+        jobs.extend(session.finish().map_err(locate)?.map(|_| (statements.len(), true)));
+        let [(count, at_end)] = jobs[..] else {
+            return Err(Error::Invalid(format!(
+                "the script must give exactly one job, but gives {}. To run INSERTs together, put \
+                 them in EXECUTE STATEMENT SET BEGIN … END",
+                jobs.len()
+            )));
+        };
+        let job = Self { statements: (0..count).collect(), at_end, settings };
+        job.graph(script).map(|_| job)
+    }
+
     /// The command line that gives a worker the same value.
     pub fn arguments(&self) -> Vec<String> {
         let numbers: Vec<_> = self.statements.iter().map(usize::to_string).collect();
         let statements = format!("--statements={}", numbers.join(","));
-        [statements].into_iter().chain(self.at_end.then(|| "--at-end".into())).collect()
+        let settings = self.settings.iter().map(|setting| format!("--setting={setting}"));
+        [statements]
+            .into_iter()
+            .chain(self.at_end.then(|| "--at-end".into()))
+            .chain(settings)
+            .collect()
     }
 
     pub fn graph(&self, script: &str) -> Result<Graph> {
@@ -52,6 +83,13 @@ impl JobInScript {
         let job = job.with_final_rows();
         let display =
             job.results().map(|results| JsonLines::new(&results.schema, results.retracts));
-        job.graph(display.transpose()?.map(|sink| Arc::new(sink) as Arc<dyn Sink>)).map_err(locate)
+        let display = display.transpose()?.map(|sink| Arc::new(sink) as Arc<dyn Sink>);
+        let mut graph = job.graph(display).map_err(locate)?;
+        for setting in &self.settings {
+            let malformed = || Error::Invalid(format!("`{setting}` is not of the form NAME=VALUE"));
+            let (name, value) = setting.split_once('=').ok_or_else(malformed)?;
+            graph.settings.set(name, value, &[])?;
+        }
+        Ok(graph)
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test code")]
 
+mod apply;
 mod bad_input;
 mod bounded_examples;
 mod commands;
