@@ -2,10 +2,13 @@
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: soak build demo test lint bench setup servers
+.PHONY: build dist demo test test-install test-kubernetes soak lint bench setup servers
 
 build: setup
 	cargo build --release --locked
+
+dist: build
+	scripts/dist.sh target/release/millrace dist
 
 demo: setup
 	scripts/demo.sh
@@ -18,6 +21,13 @@ test: setup servers $(VENV)/installed
 .PHONY: chaos
 chaos: build
 	integration-tests/chaos/run.py --faults $(or $(FAULTS),200) $(if $(SEED),--seed $(SEED))
+
+test-install: build
+	scripts/test-install.sh "$$(scripts/dist.sh target/release/millrace dist)"
+
+# Starts a node of its own. docs/kubernetes.md says how FLAGS names another cluster.
+test-kubernetes: build
+	integration-tests/kubernetes/scenario.py $(FLAGS)
 
 lint: setup $(VENV)/installed
 	cargo fmt --all --check

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Prepares a checkout: installs libclang, builds RocksDB once into the user's cache, and points
-# cargo at that library and at one shared target folder. Running it again is quick.
+# Prepares a checkout: installs system packages, builds RocksDB once into the user's cache, and
+# points cargo at that library and at one shared target folder. Running it again is quick.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,11 +9,14 @@ cache="${XDG_CACHE_HOME:-$HOME/.cache}/millrace-build"
 install_system_packages() {
   command -v cargo >/dev/null || { echo "Install Rust first: https://rustup.rs" >&2; exit 1; }
   command -v apt-get >/dev/null || return 0 # elsewhere, the README lists what to install
-  dpkg -s libclang-dev g++ procps iproute2 >/dev/null 2>&1 && return 0
+  local packages
+  mapfile -t packages <scripts/build-packages.txt
+  packages+=(git iproute2 procps python3-venv) # for the tests
+  dpkg -s "${packages[@]}" >/dev/null 2>&1 && return 0
   local sudo=()
   [ "$(id -u)" = 0 ] || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" apt-get install -y -qq libclang-dev g++ procps iproute2
+  "${sudo[@]}" apt-get install -y -qq "${packages[@]}"
 }
 
 # Left to itself, cargo compiles RocksDB's C++ again for every profile and for clippy.

@@ -14,6 +14,7 @@ const REPOSITORY: &str = env!("CARGO_PKG_REPOSITORY");
 const BUILT_ROCKSDB: Option<&str> = option_env!("ROCKSDB_LIB_DIR");
 /// Gives the job the versions that this release was tested with, and that fit [`BUILT_ROCKSDB`].
 const LOCK_FILE: &str = include_str!("../../Cargo.lock");
+const BUILD_PACKAGES: &str = include_str!("../../scripts/build-packages.txt");
 const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'?').add(b'\\');
 /// Cargo keeps these for itself, or they would clash with the job's dependencies.
 const TAKEN_NAMES: [&str; 6] = ["build", "deps", "examples", "incremental", "millrace", "serde"];
@@ -38,12 +39,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         )));
     }
     let fill = |template: &str| template.replace("{name}", name).replace("{git}", &quoted(&git));
+    let dockerfile = include_str!("../template/Dockerfile.in")
+        .replace("{version}", env!("CARGO_PKG_VERSION"))
+        .replace("{packages}", &BUILD_PACKAGES.trim().replace('\n', " "));
     let mut files = vec![
         ("Cargo.toml", fill(include_str!("../template/manifest.toml.in"))),
         ("Cargo.lock", LOCK_FILE.to_owned()),
         ("README.md", fill(include_str!("../template/README.md"))),
         ("src/main.rs", fill(include_str!("../template/main.rs"))),
-        (".gitignore", "/target\n/.cargo/\n".to_owned()),
+        ("Dockerfile", fill(&dockerfile)),
+        (".dockerignore", "/target\n/.cargo/\n/.git\n".to_owned()),
+        (".gitignore", "/target\n/.cargo/\n/vendor\n/vendor.toml\n".to_owned()),
     ];
     if let Some(library) = BUILT_ROCKSDB.filter(|library| Path::new(library).is_dir()) {
         let config = include_str!("../template/config.toml.in");
