@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -131,6 +132,7 @@ pub struct Context<'a> {
     pub buffer_budget: usize,
     /// Every input that has a say in the watermark comes from all subtasks.
     pub(crate) is_shuffled: bool,
+    pub(crate) folder: &'a Path,
     pub(crate) store: &'a Store,
     pub(crate) restored: &'a [&'a SubtaskState],
     pub(crate) metrics: &'a Arc<Metrics>,
@@ -150,6 +152,12 @@ impl Context<'_> {
     /// Where the tables and timers of a stateful node live.
     pub fn store(&self) -> &Store {
         self.store
+    }
+
+    /// A local folder for this node in this subtask, which may not exist yet and does not outlast
+    /// the attempt.
+    pub fn folder(&self) -> &Path {
+        self.folder
     }
 
     /// Whether the job goes on from a checkpoint.

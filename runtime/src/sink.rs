@@ -1,5 +1,7 @@
 //! What a sink implements: writing, and a commit in two phases.
 
+use std::path::PathBuf;
+
 use futures::future::LocalBoxFuture;
 
 use crate::Result;
@@ -45,6 +47,13 @@ pub trait Sink: Send + Sync + 'static {
     fn commit(&self, _pending: &[Vec<u8>]) -> Result<()> {
         Ok(())
     }
+
+    /// Writes out files from [`SinkWriter::close_spool`], off the slot's thread: those of one
+    /// writer, or after [`Self::recover`] all that the restored checkpoint holds. Each writer's are
+    /// in the order of their names. Doing so again must be harmless.
+    fn commit_spooled(&self, _attempt: &Attempt, _files: &[PathBuf]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Writes one subtask's rows, on its slot's thread.
@@ -82,6 +91,13 @@ pub trait SinkWriter {
 
     /// The first phase, at a barrier: closes what was written since the last one.
     fn prepare(&mut self) -> Result<Option<Prepared>> {
+        Ok(None)
+    }
+
+    /// At a barrier, for output that is itself what is pending: closes a file in
+    /// [`Context::folder`]. The engine keeps it in checkpoints until it is committed, and then
+    /// removes it.
+    fn close_spool(&mut self) -> Result<Option<PathBuf>> {
         Ok(None)
     }
 }

@@ -32,6 +32,13 @@ pub(crate) struct Frozen {
     pub shards: Vec<ShardImage>,
 }
 
+impl Frozen {
+    /// Files that are no database.
+    pub fn without_keys(folder: PathBuf) -> Self {
+        Self { shards: vec![ShardImage::empty(folder.clone(), 0..0)], folder }
+    }
+}
+
 impl Drop for Frozen {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.folder);

@@ -11,6 +11,7 @@ mod sink_operator;
 mod slot;
 mod source_task;
 mod splits;
+mod spools;
 mod stage;
 mod wakeups;
 
@@ -22,6 +23,7 @@ use millrace_proto::{SourceSplits, SubtaskState};
 pub use output::Output;
 pub(crate) use readers::Readers;
 pub(crate) use slot::SlotPlan;
+pub(crate) use spools::commit_spooled;
 use tokio::sync::{Notify, mpsc};
 
 use crate::exchange::{Mail, Marker};

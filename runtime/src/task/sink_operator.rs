@@ -7,25 +7,34 @@ use futures::future::{BoxFuture, Shared};
 use tokio::runtime::Handle;
 
 use super::Snapshot;
+use super::spools::{Spools, commit_spooled};
 use crate::Result;
 use crate::batch::Batch;
-use crate::sink::{Sink, SinkWriter};
+use crate::sink::{Attempt, Sink, SinkWriter};
 
 pub(super) struct SinkOperator {
     sink: Arc<dyn Sink>,
     writer: Box<dyn SinkWriter>,
+    attempt: Attempt,
     background: Handle,
     /// Prepared output with the checkpoint that first covered it, oldest first.
     pending: Vec<(u64, Vec<u8>)>,
     /// Covers all that was ever prepared, since a checkpoint may be superseded before it is done.
     durable: Shared<BoxFuture<'static, Result<()>>>,
+    spools: Spools,
     has_finished: bool,
 }
 
 impl SinkOperator {
-    pub fn new(sink: Arc<dyn Sink>, writer: Box<dyn SinkWriter>, background: Handle) -> Self {
+    pub fn new(
+        sink: Arc<dyn Sink>,
+        writer: Box<dyn SinkWriter>,
+        attempt: Attempt,
+        background: Handle,
+    ) -> Self {
         let durable = std::future::ready(Ok(())).boxed().shared();
-        Self { sink, writer, background, pending: Vec::new(), durable, has_finished: false }
+        let (pending, spools) = Default::default();
+        Self { sink, writer, attempt, background, pending, durable, spools, has_finished: false }
     }
 
     pub async fn write(&mut self, batch: Batch) -> Result<()> {
@@ -56,6 +65,8 @@ impl SinkOperator {
         }
         snapshot.state.pending_commits =
             self.pending.iter().map(|(_, what)| what.clone()).collect();
+        let frozen = self.spools.freeze(snapshot.checkpoint, self.writer.close_spool()?)?;
+        snapshot.frozen = frozen.map(|frozen| std::future::ready(Ok(frozen)).boxed());
         snapshot.state.finished = self.has_finished;
         snapshot.durable = Some(self.durable.clone().boxed());
         Ok(())
@@ -67,11 +78,18 @@ impl SinkOperator {
         self.drain().await?;
         let covered = self.pending.extract_if(.., |(since, _)| *since <= checkpoint);
         let covered: Vec<_> = covered.map(|(_, what)| what).collect();
-        if covered.is_empty() {
+        let files = self.spools.take_through(checkpoint);
+        if covered.is_empty() && files.is_empty() {
             return Ok(());
         }
-        let sink = self.sink.clone();
-        self.background.spawn_blocking(move || sink.commit(&covered)).await?
+        let (sink, attempt) = (self.sink.clone(), self.attempt.clone());
+        let commit = move || {
+            if !covered.is_empty() {
+                sink.commit(&covered)?;
+            }
+            commit_spooled(sink.as_ref(), &attempt, &files)
+        };
+        self.background.spawn_blocking(commit).await?
     }
 }
 
@@ -81,7 +99,7 @@ mod tests {
 
     use super::*;
     use crate::Error;
-    use crate::sink::{Attempt, Prepared};
+    use crate::sink::Prepared;
 
     #[derive(Default)]
     struct Ledger(Mutex<Vec<Vec<u8>>>);
@@ -115,7 +133,9 @@ mod tests {
     #[tokio::test]
     async fn a_later_checkpoint_stands_for_the_earlier_ones() {
         let ledger = Arc::new(Ledger::default());
-        let mut sink = SinkOperator::new(ledger.clone(), Box::new(Numbering(0)), Handle::current());
+        let attempt = Attempt { lineage: String::new(), epoch: 1 };
+        let mut sink =
+            SinkOperator::new(ledger.clone(), Box::new(Numbering(0)), attempt, Handle::current());
         for checkpoint in 1..=4 {
             let state = Default::default();
             let mut snapshot = Snapshot { checkpoint, state, frozen: None, durable: None };

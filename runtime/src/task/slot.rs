@@ -175,8 +175,8 @@ impl SlotPlan {
 
         let groups = keys::groups_of(self.subtask, self.parallelism);
         let inherited = self.inherited.remove(&index).unwrap_or_default();
-        let store =
-            Store::open(self.folder.join(index.to_string()), &self.budget, groups, inherited)?;
+        let folder = self.folder.join(index.to_string());
+        let store = Store::open(folder.clone(), &self.budget, groups, inherited)?;
         let mut context = Context {
             subtask: self.subtask,
             parallelism: self.parallelism,
@@ -184,6 +184,7 @@ impl SlotPlan {
             background: &self.background,
             buffer_budget: self.buffer_budget,
             is_shuffled: node.inputs.iter().all(|edge| edge.shuffle.is_some() || !edge.is_timed),
+            folder: &folder,
             store: &store,
             restored: &restored,
             metrics,
@@ -196,9 +197,15 @@ impl SlotPlan {
             }
             Role::Operator(create) => Body::Operator(create(&mut context)?),
             Role::Sink(sink) => {
-                let mut writer = sink.open(&self.attempt.of_sink(&node.name), self.subtask)?;
+                let attempt = self.attempt.of_sink(&node.name);
+                let mut writer = sink.open(&attempt, self.subtask)?;
                 writer.start(&context)?;
-                Body::Sink(SinkOperator::new(sink.clone(), writer, self.background.clone()))
+                Body::Sink(SinkOperator::new(
+                    sink.clone(),
+                    writer,
+                    attempt,
+                    self.background.clone(),
+                ))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
         };

@@ -226,14 +226,19 @@ impl Worker {
         let (graph, attempt) = (self.graph.clone(), attempt.clone());
         let parallelism = prepare.slots.iter().sum::<u32>() as usize;
         let Prepare { worker, is_restart, .. } = *prepare;
-        let once = move || {
-            let restored = Some(&*restored).filter(|checkpoint| checkpoint.id > 0);
-            // First, since what the checkpoint covers is due whatever has become of the input.
-            restore::recover_sinks(&graph, &attempt, restored)?;
-            restore::list_splits(&graph, restored, parallelism, is_restart)
-        };
+        let (storage, folder) = (storage_of(prepare), self.folder.join("spools"));
         async move {
-            if worker == 0 { tokio::task::spawn_blocking(once).await? } else { Ok(Vec::new()) }
+            if worker != 0 {
+                return Ok(Vec::new());
+            }
+            let spools = restore::fetch_spools(&graph, &restored, storage?, &folder).await?;
+            let once = move || {
+                let restored = Some(&*restored).filter(|checkpoint| checkpoint.id > 0);
+                // First, since what the checkpoint covers is due whatever has become of the input.
+                restore::recover_sinks(&graph, &attempt, restored, &spools)?;
+                restore::list_splits(&graph, restored, parallelism, is_restart)
+            };
+            tokio::task::spawn_blocking(once).await?
         }
     }
 

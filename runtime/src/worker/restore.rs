@@ -2,19 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
 
 use super::depot::Depot;
 use super::discovery::Roster;
 use super::upgrade::Fitted;
+use crate::checkpoint::Storage;
 use crate::graph::{Graph, Node, Role};
 use crate::sink::Attempt;
 use crate::source::{Listing, Read};
 use crate::state::Inheritance;
-use crate::{Error, Result};
+use crate::task::commit_spooled;
+use crate::{Error, IoContext, Result};
 
 fn states_of<'a>(
     checkpoint: Option<&'a Checkpoint>,
@@ -126,16 +129,40 @@ fn ends_at(source: &dyn crate::source::Source, split: &str, position: &[u8]) -> 
     }
 }
 
+/// For each sink: its spool files, downloaded under `folder`.
+pub(super) async fn fetch_spools(
+    graph: &Graph,
+    restored: &Checkpoint,
+    storage: Option<Storage>,
+    folder: &Path,
+) -> Result<Vec<Vec<PathBuf>>> {
+    let mut spools = vec![Vec::new(); graph.sinks().count()];
+    let Some(storage) = storage else { return Ok(spools) };
+    std::fs::create_dir_all(folder).or_cannot("create", folder)?;
+    for (sink, ((name, _), local)) in graph.sinks().zip(&mut spools).enumerate() {
+        let shards = states_of(Some(restored), name).flat_map(|state| &state.shards);
+        let mut files: Vec<_> = shards.flat_map(|shard| &shard.files).collect();
+        files.sort_by_key(|file| &file.name);
+        local.extend((0..files.len()).map(|index| folder.join(format!("{sink}-{index}"))));
+        try_join_all(files.iter().zip(&*local).map(|(file, to)| storage.download(file, to)))
+            .await?;
+    }
+    Ok(spools)
+}
+
 pub(super) fn recover_sinks(
     graph: &Graph,
     attempt: &Attempt,
     restored: Option<&Checkpoint>,
+    spools: &[Vec<PathBuf>],
 ) -> Result<()> {
-    graph.sinks().try_for_each(|(name, sink)| {
+    graph.sinks().zip(spools).try_for_each(|((name, sink), files)| {
+        let attempt = attempt.of_sink(name);
         let pending: Vec<_> =
             states_of(restored, name).flat_map(|s| s.pending_commits.clone()).collect();
         let is_restored = states_of(restored, name).next().is_some();
-        sink.recover(&attempt.of_sink(name), is_restored.then_some(&pending))
+        sink.recover(&attempt, is_restored.then_some(&pending))
+            .and_then(|()| commit_spooled(sink.as_ref(), &attempt, files))
             .map_err(|e| e.in_operator(name))
     })
 }

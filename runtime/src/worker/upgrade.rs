@@ -84,7 +84,9 @@ fn find_owners<'a>(graph: &'a Graph, mut stored: Vec<&SubtaskState>) -> HashMap<
 
 /// A sink whose output is all committed has nothing to lose.
 fn is_settled_sink(states: &[SubtaskState]) -> bool {
-    states.iter().all(|it| it.layout.starts_with(SINK_LAYOUT) && it.pending_commits.is_empty())
+    let has_nothing_pending =
+        |it: &SubtaskState| it.pending_commits.is_empty() && it.shards.is_empty();
+    states.iter().all(|it| it.layout.starts_with(SINK_LAYOUT) && has_nothing_pending(it))
 }
 
 fn mismatch(state: &SubtaskState, node: Option<&Node>, is_upgrade: bool) -> String {
