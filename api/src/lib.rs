@@ -65,6 +65,10 @@ pub use interval_join::IntervalJoin;
 pub use io::Avro;
 #[cfg(feature = "parquet")]
 pub use io::Parquet;
+#[cfg(feature = "kafka")]
+pub use io::kafka;
+#[cfg(feature = "kinesis")]
+pub use io::kinesis;
 #[cfg(feature = "opensearch")]
 pub use io::opensearch::OpenSearch;
 #[cfg(feature = "postgres")]
@@ -81,7 +85,10 @@ pub use millrace_connectors::avro::{AvroOptions, Registry};
 pub use millrace_connectors::files::{Compression, S3Options};
 #[cfg(feature = "avro")]
 pub use millrace_connectors::remote::http::Endpoint;
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+pub use millrace_connectors::records::typed::{Message, Place};
 pub use millrace_connectors::secret::Secret;
+pub use millrace_connectors::typed::{Reading, Writing};
 pub use millrace_connectors::{Conventions, CsvOptions, DateOrder, EpochUnit};
 pub use millrace_runtime::BadRow;
 use millrace_runtime::control::Outcome;
@@ -136,6 +143,14 @@ struct PostgresGuide;
 #[cfg(all(doctest, feature = "opensearch"))]
 #[doc = include_str!("../../docs/connectors/opensearch.md")]
 struct OpenSearchGuide;
+
+#[cfg(all(doctest, feature = "kafka"))]
+#[doc = include_str!("../../docs/connectors/kafka.md")]
+struct KafkaGuide;
+
+#[cfg(all(doctest, feature = "kinesis"))]
+#[doc = include_str!("../../docs/connectors/kinesis.md")]
+struct KinesisGuide;
 
 /// Rows are often allocated on one thread and freed on another, which the system's allocator does
 /// slowly.

@@ -15,6 +15,10 @@ pub mod documents;
 pub mod files;
 pub mod format;
 pub mod generator;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "kinesis")]
+pub mod kinesis;
 pub mod messages;
 #[cfg(feature = "opensearch")]
 pub mod opensearch;
@@ -23,6 +27,8 @@ pub mod parquet;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod print;
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+pub mod records;
 pub mod remote;
 pub mod secret;
 // Parts of the grammar serve only the columnar formats.

@@ -8,6 +8,10 @@ mod feed;
 mod file_formats;
 mod files;
 mod generator;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "kinesis")]
+pub mod kinesis;
 #[cfg(feature = "opensearch")]
 pub(crate) mod opensearch;
 #[cfg(feature = "postgres")]
