@@ -37,6 +37,7 @@ pub(super) struct Splits {
     /// The finished splits that hold time back for their children.
     parents: Vec<usize>,
     open: VecDeque<usize>,
+    last_read: Option<usize>,
     wakeups: Arc<Wakeups>,
     /// The latest checkpoint and what it holds, until it completes.
     unconfirmed: (u64, Vec<SplitState>),
@@ -59,6 +60,7 @@ impl Splits {
             resting: BTreeSet::new(),
             parents: Vec::new(),
             open: VecDeque::new(),
+            last_read: None,
             wakeups: Wakeups::new(task),
             unconfirmed: Default::default(),
             bad_rows: Vec::new(),
@@ -113,7 +115,11 @@ impl Splits {
         while let Some((_, index)) = self.resting.first().copied().filter(|&(at, _)| at <= now) {
             self.rouse(index);
         }
-        self.ready.first().copied()
+        let first = self.ready.first().copied()?;
+        // Level splits of a log take turns, or one with a backlog would starve the others.
+        let after = self.last_read.filter(|_| self.source.when_crowded() == Crowding::StayOpen);
+        let next = after.and_then(|last| self.ready.range((first.0, last + 1)..).next().copied());
+        next.filter(|next| next.0 == first.0).or(Some(first))
     }
 
     /// The split that holds time back, unless all are idle or have ended.
@@ -132,6 +138,7 @@ impl Splits {
     }
 
     pub fn read(&mut self, index: usize, max_rows: usize) -> Result<Option<Batch>> {
+        self.last_read = Some(index);
         if self.all[index].reader.is_none() && self.is_crowded(Crowding::Queue) {
             self.rest(index, QUEUED);
             return Ok(None);
@@ -268,6 +275,10 @@ mod tests {
         fn open(&self, split: &str, _: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
             Ok(Box::new(Self(split.into())))
         }
+
+        fn when_crowded(&self) -> Crowding {
+            Crowding::StayOpen
+        }
     }
 
     impl SplitReader for Named {
@@ -283,6 +294,17 @@ mod tests {
 
         fn position(&self) -> Result<Vec<u8>> {
             Ok(Vec::new())
+        }
+    }
+
+    #[test]
+    fn level_splits_of_a_log_take_turns() {
+        let states = [0, 0, 0, 1].map(|watermark| SplitState { watermark, ..Default::default() });
+        let source = Arc::new(Named(String::new()));
+        let mut splits = Splits::new(source, states.into(), Arc::default()).unwrap();
+        for expected in [0, 1, 2, 0] {
+            assert_eq!(splits.next_ready(0), Some((0, expected)));
+            splits.read(expected, 1).unwrap();
         }
     }
 

@@ -47,9 +47,13 @@ impl Table {
                     physical.push(field(data_type, *nullable)?);
                     spec.lengths.push(declared_length(data_type));
                 }
-                ColumnKind::Metadata { data_type, key, .. } => {
+                ColumnKind::Metadata { data_type, key, read_only } => {
                     let field = Arc::new(field(data_type, true)?);
-                    spec.metadata.push(MetadataColumn { field, key: key.clone() });
+                    spec.metadata.push(MetadataColumn {
+                        field,
+                        key: key.clone(),
+                        is_virtual: *read_only,
+                    });
                 }
                 ColumnKind::Computed(_) => {}
             }
@@ -114,6 +118,13 @@ impl Table {
     /// Whether the format finds a row's fields by name, so that some can be left out.
     pub fn names_fields(&self) -> bool {
         self.spec.options.get("format").is_some_and(|format| format.ends_with("json"))
+            && !self.spec.options.contains_key("key.format")
+    }
+
+    /// The columns that the sink takes, in its order.
+    pub fn written_fields(&self) -> Vec<Field> {
+        let metadata = self.connector.written_metadata().into_iter().map(|at| self.physical + at);
+        (0..self.physical).chain(metadata).map(|at| self.fields[at].as_ref().clone()).collect()
     }
 
     /// Reads the `columns`, each as the type beside it, which may lack some of a row's fields.

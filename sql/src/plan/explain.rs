@@ -86,6 +86,7 @@ pub(super) fn kind(op: &Op) -> &'static str {
             JoinTiming::Database => "DatabaseLookup",
         },
         Op::Materialize { .. } => "Materialize",
+        Op::Normalize { .. } => "Normalize",
         Op::Complete => "Complete",
     }
 }
@@ -165,7 +166,7 @@ fn details(plan: &Plan, id: NodeId) -> String {
         }
         Op::Sort { keys, .. } => vec![input.order(keys)],
         Op::Join(join) => input.join(join),
-        Op::Materialize { key } => vec![input.by(key)],
+        Op::Materialize { key } | Op::Normalize { key } => vec![input.by(key)],
     };
     parts.iter().filter(|part| !part.is_empty()).map(|part| format!(" {part}")).collect()
 }

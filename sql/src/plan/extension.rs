@@ -22,6 +22,8 @@ pub(crate) enum Step {
     /// the watermark. The table is no input that the optimiser can see, because rows that a filter
     /// removes must still move the watermark.
     Watermark { table: Arc<LogicalPlan> },
+    /// Makes a changelog of a source's upserts and tombstones: the primary key's columns.
+    Normalize,
     /// Adds each window's start, end and time: the time column, then a session's partition.
     Windows {
         shape: WindowShape,

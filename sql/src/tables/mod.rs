@@ -9,9 +9,12 @@ mod filesystem;
 mod format;
 mod input;
 mod jdbc;
+mod kafka;
+mod kinesis;
 mod opensearch;
 mod options;
 mod print;
+mod records;
 #[cfg(test)]
 mod tests;
 
@@ -31,15 +34,21 @@ use self::filesystem::Filesystem;
 pub use self::filesystem::infer_table;
 pub use self::input::Input;
 use self::jdbc::Jdbc;
+use self::kafka::Kafka;
+use self::kinesis::Kinesis;
 use self::opensearch::OpenSearch;
 use self::options::Options;
 use self::print::Print;
 pub use self::print::{interval_as_text, write_value};
+use self::records::Layout;
 use crate::ops::lookup::Finders;
 
 /// The values of the option `connector`.
 const CONNECTORS: &[&str] = &[
     "filesystem",
+    "kafka",
+    "upsert-kafka",
+    "kinesis",
     "jdbc",
     "opensearch",
     "opensearch-2",
@@ -79,6 +88,8 @@ pub struct MetadataColumn {
     pub field: FieldRef,
     /// What it holds, such as `file.path`.
     pub key: String,
+    /// It is never written, though its connector could.
+    pub is_virtual: bool,
 }
 
 /// When a sink that writes by primary key gets a change. Either way a batch has at most one change
@@ -132,11 +143,23 @@ enum Kind {
     Filesystem(Arc<Filesystem>),
     Jdbc(Arc<Jdbc>),
     OpenSearch(Arc<OpenSearch>),
+    Kafka(Arc<Kafka>),
+    Kinesis(Arc<Kinesis>),
     Datagen(Datagen),
     Print(Print),
     Blackhole,
     Input(Input),
     Errors { is_bounded: bool },
+}
+
+impl Kind {
+    fn records(&self) -> Option<&Layout> {
+        match self {
+            Self::Kafka(kafka) => Some(&kafka.layout),
+            Self::Kinesis(kinesis) => Some(&kinesis.layout),
+            _ => None,
+        }
+    }
 }
 
 impl Connector {
@@ -146,6 +169,9 @@ impl Connector {
         let connector = options.required_choice("connector", CONNECTORS)?;
         let kind = match connector {
             "filesystem" => Kind::Filesystem(Arc::new(Filesystem::new(&spec, &mut options)?)),
+            "kafka" => Kind::Kafka(Arc::new(Kafka::new(&spec, &mut options, false)?)),
+            "upsert-kafka" => Kind::Kafka(Arc::new(Kafka::new(&spec, &mut options, true)?)),
+            "kinesis" => Kind::Kinesis(Arc::new(Kinesis::new(&spec, &mut options)?)),
             "jdbc" => Kind::Jdbc(Arc::new(Jdbc::new(&spec, &mut options)?)),
             "opensearch" | "opensearch-2" | "elasticsearch" | "elasticsearch-7"
             | "elasticsearch-8" => {
@@ -169,9 +195,11 @@ impl Connector {
             "scan.watermark.alignment.max-drift",
             "scan.watermark.alignment.update-interval",
             "scan.watermark.emit.strategy",
-            "scan.watermark.idle-timeout",
             "sink.parallelism",
         ]);
+        if kind.records().is_none() {
+            options.without_effect(&["scan.watermark.idle-timeout"]);
+        }
         let on_error = options.choice("on-error", &["fail", "error-stream"])?;
         let diverts_errors = on_error.map(|choice| choice != "fail");
         Ok(Self {
@@ -230,13 +258,28 @@ impl Connector {
         !matches!(&self.kind, Kind::Datagen(datagen) if !datagen.is_bounded())
             && !matches!(&self.kind, Kind::Filesystem(files) if !files.is_bounded())
             && !matches!(self.kind, Kind::Errors { is_bounded: false })
+            && !matches!(&self.kind, Kind::Kafka(kafka) if !kafka.is_bounded())
+            && !matches!(&self.kind, Kind::Kinesis(_))
             && self.input().is_none_or(|input| input.is_bounded)
     }
 
     /// Whether the source takes rows back.
     pub fn emits_retractions(&self) -> bool {
         matches!(&self.kind, Kind::Filesystem(files) if files.carries_changes())
+            || self.kind.records().is_some_and(|records| records.value.carries_changes())
+            || self.emits_upserts()
             || self.input().is_some_and(|input| input.retracts)
+    }
+
+    /// Whether the source's rows replace those with their primary key, and its retractions hold
+    /// only that key.
+    pub(crate) fn emits_upserts(&self) -> bool {
+        matches!(&self.kind, Kind::Kafka(kafka) if kafka.is_upsert())
+    }
+
+    /// Which of the metadata columns the sink takes, after the physical ones.
+    pub(crate) fn written_metadata(&self) -> Vec<usize> {
+        self.kind.records().map(Layout::written_metadata).unwrap_or_default()
     }
 
     /// Whether the sink can take a row back.
@@ -251,6 +294,7 @@ impl Connector {
         match &self.kind {
             Kind::Jdbc(jdbc) => jdbc.shape.upserts(),
             Kind::OpenSearch(index) => index.upserts(),
+            Kind::Kafka(kafka) if kafka.is_upsert() => Some(Upserts::AtOnce),
             _ => None,
         }
     }
@@ -271,6 +315,8 @@ impl Connector {
             Kind::Filesystem(files) => files.source(projection),
             Kind::Jdbc(jdbc) => jdbc.source(projection),
             Kind::OpenSearch(index) => index.source(projection),
+            Kind::Kafka(kafka) => kafka.source(projection),
+            Kind::Kinesis(kinesis) => kinesis.source(projection),
             Kind::Datagen(datagen) => Ok(datagen.source(projection)),
             Kind::Print(_) | Kind::Blackhole => Err(self.cannot_be("read", "a sink")),
             Kind::Input(_) | Kind::Errors { .. } => {
@@ -279,12 +325,14 @@ impl Connector {
         }
     }
 
-    /// A sink for changes with the physical columns.
+    /// A sink for changes with the physical columns, and then the written metadata.
     pub fn sink(&self) -> Result<Arc<dyn Sink>, TableError> {
         match &self.kind {
             Kind::Filesystem(files) => files.sink(),
             Kind::Jdbc(jdbc) => jdbc.sink(),
             Kind::OpenSearch(index) => index.sink(),
+            Kind::Kafka(kafka) => kafka.sink(),
+            Kind::Kinesis(kinesis) => kinesis.sink(),
             Kind::Print(print) => Ok(print.sink()),
             Kind::Blackhole => Ok(Arc::new(Blackhole)),
             Kind::Datagen(_) | Kind::Input(_) | Kind::Errors { .. } => {

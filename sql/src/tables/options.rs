@@ -1,9 +1,11 @@
 //! Reads a `WITH` clause, and knows afterwards which options nobody asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use millrace_connectors::secret::Secret;
 use millrace_runtime::did_you_mean;
+use millrace_runtime::settings::parse_duration;
 
 use super::TableError;
 
@@ -57,6 +59,10 @@ impl<'a> Options<'a> {
     pub fn count(&mut self, key: &str, least: u64) -> Result<Option<u64>, TableError> {
         let expected = format!("a whole number from {least}");
         self.parsed(key, &expected, |text| text.trim().parse().ok().filter(|&count| count >= least))
+    }
+
+    pub fn duration(&mut self, key: &str) -> Result<Option<Duration>, TableError> {
+        self.parsed(key, "a duration such as '10 s'", parse_duration)
     }
 
     /// One of `choices`, in any letter case.

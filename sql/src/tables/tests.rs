@@ -96,6 +96,7 @@ fn metadata_columns_and_a_header_hold_for_the_whole_file() {
     let mut table = files(folder.path(), "csv");
     for (key, data_type) in [("file.name", Utf8), ("file.size", Int64)] {
         table.metadata.push(MetadataColumn {
+            is_virtual: true,
             field: Field::new(key, data_type, true).into(),
             key: key.into(),
         });

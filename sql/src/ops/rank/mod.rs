@@ -7,6 +7,7 @@ mod groups;
 mod in_time;
 mod lines;
 mod materialize;
+mod normalize;
 mod reserve;
 mod sort;
 mod spec;
@@ -84,6 +85,15 @@ pub fn add_materialize(graph: &mut Graph, input: Outlet, spec: MaterializeSpec) 
     Ok(graph.stateful(&name, &layout, [input], move |context| {
         materialize::Materialize::open(&spec, context)
     }))
+}
+
+/// Adds an operator that turns upserts and deletions by key into a changelog.
+pub fn add_normalize(graph: &mut Graph, input: Outlet, spec: MaterializeSpec) -> Outlet {
+    let layout = format!("last upsert of {}", describe_rows(&spec.schema, &spec.key, &[]));
+    let (name, input) = (spec.name.clone(), shuffle_by(graph, &spec.name, input, &spec.key));
+    graph.stateful(&name, &layout, [input], move |context| {
+        normalize::Normalize::open(&spec, context)
+    })
 }
 
 fn add_cut(graph: &mut Graph, input: Outlet, cut: Cut) -> Outlet {

@@ -26,7 +26,9 @@ impl Operator for AssignTime {
     async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
         let mut changes: Changes = batch.downcast()?;
         let times = EventTimes::nullable(&changes, self.time)?;
-        if changes.rows.column(self.time).null_count() > 0 {
+        // A tombstone retracts by its key alone.
+        let lacks_time = |row| times.is_null(row) && !changes.is_retraction(row);
+        if changes.rows.column(self.time).null_count() > 0 && (0..changes.len()).any(lacks_time) {
             return Err(Error::Value(format!(
                 "the event time `{}` of a row is NULL. Mend the row, or give such rows a time with \
                  COALESCE in a computed column",
@@ -41,6 +43,9 @@ impl Operator for AssignTime {
             if self.shown_in.is_some() {
                 // The earliest time is behind any watermark, and so is told what that is.
                 met.push(self.clock.observe(NO_WATERMARK, NO_WATERMARK));
+            }
+            if times.is_null(row) {
+                return NO_WATERMARK;
             }
             let proposed =
                 if watermarks.is_null(row) { NO_WATERMARK } else { watermarks.millis(row) };

@@ -32,7 +32,7 @@ pub(super) fn assign_to_stream(
 }
 
 impl Binder<'_> {
-    /// The table of `insert`, and the rows for its physical columns.
+    /// The table of `insert`, and the rows for the columns that its sink takes.
     pub fn insert(&mut self, insert: &Insert) -> Result<(Arc<Table>, Relation)> {
         let name = &insert.target.name;
         let definition = match &self.catalog.get(name)?.object {
@@ -52,10 +52,15 @@ impl Binder<'_> {
         };
         let table = Table::declared(definition, &insert.target.options, self.zone)?;
         table.connector.check_writable().at(name.span)?;
-        let fields: Vec<Field> =
-            table.fields[..table.physical].iter().map(|it| it.as_ref().clone()).collect();
+        let written = table.written_fields();
+        let mut declared = written.clone();
+        declared.sort_by_key(|field| {
+            definition.columns.iter().position(|column| column.name.value == *field.name())
+        });
         let rows = self.query(&insert.query)?;
-        let rows = self.fill(&fields, insert, rows, assign)?;
+        let mut rows = self.fill(&declared, insert, rows, assign)?;
+        rows.scope.columns[..written.len()]
+            .sort_by_key(|column| written.iter().position(|field| *field.name() == column.name));
         Ok((Arc::new(table), self.visible(rows)?))
     }
 

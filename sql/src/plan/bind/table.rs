@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion_common::DFSchema;
 use datafusion_expr::{EmptyRelation, LogicalPlan};
 use sqlparser::ast::{self, Ident, TimezoneInfo};
 
@@ -147,7 +148,16 @@ impl Binder<'_> {
 
     /// The rows of `table` with the computed columns and watermark of its `definition`.
     pub fn table(&mut self, definition: &TableDefinition, table: Table) -> Result<Relation> {
-        let scanned = self.scan(table)?;
+        let emits_upserts = table.connector.emits_upserts();
+        let normalize = |relation| match emits_upserts {
+            true => normalized(relation, &definition.primary_key),
+            false => Ok(relation),
+        };
+        // Event time can only be assigned before rows leave their split.
+        let scanned = match definition.watermark {
+            Some(_) => self.scan(table)?,
+            None => normalize(self.scan(table)?)?,
+        };
         let mut columns: Vec<Named> = Vec::new();
         for ColumnDefinition { name, kind } in &definition.columns {
             if columns.iter().any(|column| column.name == name.value) {
@@ -166,7 +176,9 @@ impl Binder<'_> {
         }
         let relation = self.project(scanned.plan, columns)?;
         match &definition.watermark {
-            Some(watermark) => self.with_event_time(relation, watermark).at(watermark.column.span),
+            Some(watermark) => {
+                normalize(self.with_event_time(relation, watermark).at(watermark.column.span)?)
+            }
             None => self.with_arrival_time(relation),
         }
     }
@@ -263,4 +275,11 @@ impl Binder<'_> {
         });
         fields.collect()
     }
+}
+
+fn normalized(Relation { plan, scope }: Relation, key: &[Ident]) -> Result<Relation> {
+    let key = key.iter().map(|name| Ok(scope.column(name)?.value.clone()));
+    let (key, added) = (key.collect::<Result<_>>()?, DFSchema::empty());
+    let node = Streaming::extending(Step::Normalize, vec![plan], key, &added)?;
+    Ok(Relation { plan: node.into_plan(), scope })
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::ops::join::{self, JoinSide, JoinSpec, Residual, add_join};
 use crate::ops::rank::{
     DeduplicateSpec, MaterializeSpec, RankSpec, SortSpec, add_deduplicate, add_materialize,
-    add_rank, add_sort,
+    add_normalize, add_rank, add_sort,
 };
 use crate::plan::stream::exprs::{columns_of, show};
 use crate::plan::stream::{Clock, Column, Join, JoinTiming, NodeId, Op, Rank, Role};
@@ -95,6 +95,9 @@ impl Emitter<'_> {
             )?,
             Op::Materialize { key } => {
                 add_materialize(&mut self.graph, rows, MaterializeSpec { name, schema, key, ttl })?
+            }
+            Op::Normalize { key } => {
+                add_normalize(&mut self.graph, rows, MaterializeSpec { name, schema, key, ttl })
             }
             _ => return Err(Error::bug("a node that ranks nothing")),
         })

@@ -144,11 +144,7 @@ impl<'a> Emitter<'a> {
                 let rows = match *limit {
                     Some(rows) => {
                         let layout = format!("{rows} rows of {}", table.kind());
-                        self.graph.source(
-                            &name,
-                            &layout,
-                            Arc::new(Limited { source: reader, rows }),
-                        )
+                        self.graph.source(&name, &layout, Arc::new(Limited::new(reader, rows)))
                     }
                     None => self.graph.source(&name, table.kind(), reader),
                 };
@@ -220,9 +216,11 @@ impl<'a> Emitter<'a> {
                 self.aggregate(id)
             }
             Op::Join(join) => self.join(id, join, (0..node.width()).collect()),
-            Op::Rank(_) | Op::Deduplicate { .. } | Op::Sort { .. } | Op::Materialize { .. } => {
-                self.rank(id)
-            }
+            Op::Rank(_)
+            | Op::Deduplicate { .. }
+            | Op::Sort { .. }
+            | Op::Materialize { .. }
+            | Op::Normalize { .. } => self.rank(id),
         }
     }
 

@@ -111,6 +111,12 @@ impl Lowering<'_> {
                 let no_watermark = lit(ScalarValue::try_new_null(&columns[time].data_type)?);
                 self.plan.compute(held, (0..columns.len()).map(at).chain([no_watermark]).collect())
             }
+            (Step::Normalize, [input]) => {
+                let (input, exprs) = self.lower_with(input, &node.exprs)?;
+                let key = exprs.iter().map(position_of).collect::<Option<_>>();
+                let key = key.ok_or_else(|| Error::bug("a primary key that is no column"))?;
+                Ok(self.plan.then(input, Op::Normalize { key }))
+            }
             (&Step::Lifetime(ttl), [input]) => {
                 let input = self.lower(input)?;
                 Ok(self.plan.then(input, Op::Lifetime(ttl)))

@@ -102,6 +102,11 @@ pub(crate) enum Op {
     Materialize {
         key: Vec<usize>,
     },
+    /// Takes rows that replace, or retractions that delete, whatever row has their key. Retracts
+    /// that row.
+    Normalize {
+        key: Vec<usize>,
+    },
     /// Emits all current rows again whenever some have changed.
     Complete,
 }
@@ -319,7 +324,7 @@ impl Op {
                     }
                 }
             }
-            Self::Materialize { key } => mover.columns(key),
+            Self::Materialize { key } | Self::Normalize { key } => mover.columns(key),
         }
     }
 }

@@ -125,7 +125,7 @@ pub(super) fn derive(plan: &Plan, op: Op, inputs: Vec<NodeId>, added: Vec<Column
         Op::Sort { .. } => node.retracts = false,
         Op::Complete => node.retracts = true,
         Op::Join(join) => node.join(join, below[0], below[1]),
-        Op::Materialize { key } => node.keys = vec![key.clone()],
+        Op::Materialize { key } | Op::Normalize { key } => node.keys = vec![key.clone()],
     }
     Node { op, ..node }
 }

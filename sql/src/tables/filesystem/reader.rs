@@ -33,7 +33,7 @@ impl Metadata {
         ("file.modification-time", Self::ModificationTime),
     ];
 
-    pub fn new(MetadataColumn { field, key }: &MetadataColumn) -> Result<Self, TableError> {
+    pub fn new(MetadataColumn { field, key, .. }: &MetadataColumn) -> Result<Self, TableError> {
         let Some((_, metadata)) = Self::ALL.into_iter().find(|(name, _)| name == key) else {
             let nearest = did_you_mean(key, Self::ALL.map(|(name, _)| name));
             return Err(TableError::new(format!("files have no metadata '{key}'{nearest}")));
