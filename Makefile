@@ -43,6 +43,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/race_sql.py --millrace target/release/millrace
 	benchmarks/formats.py
 	benchmarks/growth.py
+	benchmarks/logs.py
 	benchmarks/startup.py
 	benchmarks/failover.py
 	benchmarks/failover.py --megabytes 1000 --runs 1 --no-flink

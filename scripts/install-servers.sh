@@ -39,6 +39,13 @@ from_debian() {
   "${sudo[@]}" apt-get install -y -qq "$1"
 }
 
+# Unoptimised, since a release build takes several times as long.
+tansu_from_crates_io() {
+  local folder=$1 version=$2
+  cargo install --quiet --locked --debug --config profile.dev.debug=false --features dynostore \
+    --root "$folder" "tansu@$version"
+}
+
 postgresql_from_debian() {
   local folder=$1
   compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || from_debian postgresql
@@ -56,3 +63,4 @@ install postgresql debian postgresql_from_debian
 install minio 2025.01.20.14.49.07 from_conda_forge minio-server
 install moto 5.2.5 from_pypi 'moto[server]'
 install opensearch 3.5.0 from_conda_forge opensearch
+install tansu 0.6.0 tansu_from_crates_io

@@ -83,10 +83,10 @@ pub use keyed::KeyedStream;
 #[cfg(feature = "avro")]
 pub use millrace_connectors::avro::{AvroOptions, Registry};
 pub use millrace_connectors::files::{Compression, S3Options};
-#[cfg(feature = "avro")]
-pub use millrace_connectors::remote::http::Endpoint;
 #[cfg(any(feature = "kafka", feature = "kinesis"))]
 pub use millrace_connectors::records::typed::{Message, Place};
+#[cfg(feature = "avro")]
+pub use millrace_connectors::remote::http::Endpoint;
 pub use millrace_connectors::secret::Secret;
 pub use millrace_connectors::typed::{Reading, Writing};
 pub use millrace_connectors::{Conventions, CsvOptions, DateOrder, EpochUnit};

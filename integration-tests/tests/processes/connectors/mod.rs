@@ -2,6 +2,8 @@
 //! server. Each system has a module here, with a [`Connection`] and a test that calls [`survives`].
 
 mod files;
+mod kafka;
+mod kinesis;
 mod local;
 mod opensearch;
 mod postgresql;

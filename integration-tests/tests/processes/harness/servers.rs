@@ -70,7 +70,8 @@ impl Server {
     /// An imitation of AWS's services, Kinesis among them.
     pub fn moto(sandbox: &Sandbox) -> Self {
         let port = free_port();
-        let mut moto = installed(sandbox, "moto", "moto_server");
+        let mut moto = installed(sandbox, "moto", "python");
+        moto.arg(super::fixture("../scripts/moto_in_turn.py"));
         moto.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         moto.env("AWS_EC2_METADATA_DISABLED", "true");
         Self::new(sandbox.spawn(&mut moto), port, TempDir::new().unwrap())
@@ -86,6 +87,18 @@ impl Server {
         opensearch.env("OPENSEARCH_JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:-AlwaysPreTouch");
         Self::new(sandbox.spawn(&mut opensearch), port, data)
             .when(|server| server.answers("/_cluster/health?wait_for_status=green"))
+    }
+
+    /// A broker with Kafka's protocol, which keeps its topics in memory.
+    pub fn tansu(sandbox: &Sandbox) -> Self {
+        let listener = format!("127.0.0.1:{}", free_port());
+        let proxy = Proxy::to(&listener);
+        let mut tansu = installed(sandbox, "tansu", "tansu");
+        tansu.args(["broker", "--listener-url", &format!("tcp://{listener}")]);
+        tansu.args(["--advertised-listener-url", &format!("tcp://{}", proxy.address())]);
+        let (process, data) = (sandbox.spawn(&mut tansu), TempDir::new().unwrap());
+        Self { process, proxy, stop: Signal::KILL, data }
+            .when(|_| std::net::TcpStream::connect(&listener).is_ok())
     }
 
     fn new(process: Process, port: u16, data: TempDir) -> Self {

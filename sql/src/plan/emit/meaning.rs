@@ -113,6 +113,7 @@ pub(super) fn keeps_state(op: &Op) -> bool {
         | Op::Sort { .. }
         | Op::Join(_)
         | Op::Materialize { .. }
+        | Op::Normalize { .. }
         | Op::Complete => true,
         _ => false,
     }
