@@ -3,8 +3,9 @@
 # commit, and runs a SQL job with each: in one process, and on a cluster.
 # Usage: scripts/test-install.sh ARCHIVE [FLAGS FOR CARGO INSTALL]
 #
-# Like a user's, the build starts from nothing. CARGO_TARGET_DIR, and the variables that
-# scripts/setup.sh writes to .cargo/config.toml, shorten it.
+# Like a user's, the build starts from nothing. The variables that scripts/setup.sh writes to
+# .cargo/config.toml shorten it, and so does a CARGO_TARGET_DIR that holds only dependencies: cargo
+# would take any of Millrace's own crates that it finds there for up to date.
 set -euo pipefail
 archive=$(realpath "$1")
 shift
