@@ -14,7 +14,8 @@ const name = (job) =>
 
 function Throughput({ job }) {
   const values = useHistory(job.jid, SPARKLINE_MS).map((point) => point["read-per-second"]);
-  return html`<span class="meter"><${Sparkline} values=${values} /><span>${rate(values.at(-1))}</span></span>`;
+  const now = job.state === "RUNNING" ? values.at(-1) : null;
+  return html`<span class="meter"><${Sparkline} values=${values} /><span>${rate(now)}</span></span>`;
 }
 
 function findings(job) {
@@ -53,10 +54,10 @@ export function JobsPage({ canAct }) {
   if (!overview || !jobs) return null;
 
   const [active, ended] = [jobs.filter((job) => !hasEnded(job)), jobs.filter(hasEnded)];
-  const troubled = active.filter((job) => job.diagnosis.length || job.state === "RESTARTING");
+  const troubled = active.filter((job) => job.diagnosis.length || ["RESTARTING", "WAITING"].includes(job.state));
   const tiles = [
     ["Active jobs", count(active.length), `${overview["jobs-finished"]} finished, ${overview["jobs-failed"]} failed`],
-    ["Worth a look", count(troubled.length), "Restarting, or with a finding"],
+    ["Worth a look", count(troubled.length), "Held up, or with a finding"],
     ["Free slots", count(overview["slots-available"]), `of ${overview["slots-total"]}`],
     ["Task managers", count(overview.taskmanagers), `Millrace ${overview.version}`],
   ];

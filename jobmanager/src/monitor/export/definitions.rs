@@ -54,7 +54,7 @@ pub const METRICS: &[Definition] = &[
     gauge("millrace.job.parallelism", "", "The job's slots",
         Job(|job, _| Some(job.parallelism.into()))),
     gauge("millrace.job.busy", "1", "The share of its time for which the busiest slot has work",
-        Job(|_, history| Some(history.lately(now()).busy))),
+        Job(|job, history| (job.state() == JobState::Running).then(|| history.lately(now()).busy))),
     gauge("millrace.job.watermark.lag", "s", "How far the watermark is behind the clock",
         Job(|_, history| Some(history.lately(now()).watermark_lag_ms? as f64 / 1e3))),
     gauge("millrace.job.findings", "", "What the diagnosis has found, by topic", Findings),
