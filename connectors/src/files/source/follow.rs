@@ -195,9 +195,12 @@ impl Feed for Tail {
         if !self.is_plain {
             return Ok(supply);
         }
-        let mut found = vec![0; self.witness.len()];
+        // The first bytes were read ahead when the file was opened, and are their own witness.
+        let first = &buffer[start..buffer.len().min(start + WITNESS_BYTES)];
+        let expected = if self.offset == 0 { first } else { &self.witness };
+        let mut found = vec![0; expected.len()];
         let checked = self.file.read_exact_at(&mut found, self.offset - self.witness.len() as u64);
-        self.is_truncated |= checked.is_err() || found != self.witness;
+        self.is_truncated |= checked.is_err() || found != expected;
         if self.is_truncated {
             buffer.truncate(start);
             return Ok(Supply::Live);
