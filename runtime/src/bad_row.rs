@@ -28,6 +28,7 @@ impl fmt::Display for BadRow {
         let field = self.field.as_ref().map(|field| format!("field `{field}`"));
         let parts = [&self.split, &self.place].into_iter().chain(&field);
         let parts: Vec<_> = parts.filter(|part| !part.is_empty()).map(String::as_str).collect();
-        write!(f, "{}: {}", parts.join(", "), self.cause)
+        let colon = if parts.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", parts.join(", "), self.cause)
     }
 }
