@@ -9,7 +9,7 @@ from random import Random
 
 from cluster import PATIENCE_SECONDS, Cluster
 from jobs import Job
-from machines import Host, dropped
+from machines import Disk, Host, dropped
 
 
 @dataclass
@@ -70,9 +70,9 @@ def separated(scene: Scene, *island: Host) -> Iterator[str]:
         yield " ".join(host.name for host in island)
 
 
-def filled(host: Host) -> Iterator[str]:
-    with host.disk.full():
-        yield host.name
+def filled(scene: Scene, disk: Disk) -> Iterator[str]:
+    with disk.full(takes_names=scene.random.random() < 0.5):
+        yield disk.path.name
 
 
 @fault
@@ -169,24 +169,22 @@ def cut_routes_one_way(scene: Scene) -> Iterator[str]:
 def fill_job_manager_disk(scene: Scene) -> Iterator[str]:
     host = scene.job_manager()
     host.may_exit = True
-    return filled(host)
+    return filled(scene, host.disk)
 
 
 @fault
 def fill_task_manager_disk(scene: Scene) -> Iterator[str]:
-    return filled(scene.task_manager())
+    return filled(scene, scene.task_manager().disk)
 
 
 @fault
 def fill_checkpoint_disk(scene: Scene) -> Iterator[str]:
-    with scene.cluster.checkpoints.full():
-        yield ""
+    return filled(scene, scene.cluster.checkpoints)
 
 
 @fault
 def fill_output_disk(scene: Scene) -> Iterator[str]:
-    with scene.cluster.output.full():
-        yield ""
+    return filled(scene, scene.cluster.output)
 
 
 def rescaled(scene: Scene, job: Job) -> Iterator[str]:

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 ROUTER = "10.0.0.254"
-DISK_BYTES = 1 << 30
+DISK_BYTES = 2 << 30
+DISK_FILES = 1 << 20
 UNSHARE = ["unshare", "--map-root-user", "--net", "--mount-proc", "--pid", "--kill-child"]
 PRIORITIES = itertools.cycle(range(1, 1000))
 
@@ -42,24 +43,31 @@ class Disk:
     def __init__(self, path: Path) -> None:
         self.path = path
         path.mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES}", "disk", path], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES},nr_inodes={DISK_FILES}", "disk", path],
+                       check=True)
 
     def erase(self) -> None:
         for entry in self.path.iterdir():
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     @contextlib.contextmanager
-    def full(self) -> Iterator[None]:
-        """Shrinks the disk, takes what is left of it, and soon any space that is freed."""
+    def full(self, takes_names: bool) -> Iterator[None]:
+        """Shrinks the disk and takes what is left of it, and soon whatever is freed.
+
+        In memory, folders and empty files need no space; with `takes_names` they are refused too.
+        """
+        ballast, done = [self._unnamed_file()], threading.Event()
         # It refuses to shrink below what has been written meanwhile.
-        assert any(self._resize(shutil.disk_usage(self.path).used + (1 << bits)) for bits in range(20, 30))
-        ballast, done = os.open(self.path, os.O_TMPFILE | os.O_WRONLY), threading.Event()
+        assert any(self._shrink(margin=1 << bits, takes_names=takes_names) for bits in range(4, 14))
 
         def fill() -> None:
             while not done.wait(0.005):
-                # There may be no space to take, or a writer may be quicker.
+                # There may be nothing to take, or a writer may be quicker.
                 with contextlib.suppress(OSError):
-                    os.posix_fallocate(ballast, os.fstat(ballast).st_size, shutil.disk_usage(self.path).free)
+                    os.posix_fallocate(ballast[0], os.fstat(ballast[0]).st_size, shutil.disk_usage(self.path).free)
+                with contextlib.suppress(OSError):
+                    while takes_names:
+                        ballast.append(self._unnamed_file())
 
         filler = threading.Thread(target=fill)
         filler.start()
@@ -70,11 +78,21 @@ class Disk:
         finally:
             done.set()
             filler.join()
-            os.close(ballast)
-            assert self._resize(DISK_BYTES)
+            for file in ballast:
+                os.close(file)
+            assert self._resize(DISK_BYTES, DISK_FILES)
 
-    def _resize(self, size: int) -> bool:
-        return not subprocess.run(["mount", "-o", f"remount,size={size}", self.path], check=False).returncode
+    def _unnamed_file(self) -> int:
+        return os.open(self.path, os.O_TMPFILE | os.O_WRONLY)
+
+    def _shrink(self, margin: int, takes_names: bool) -> bool:
+        disk = os.statvfs(self.path)
+        files = disk.f_files - disk.f_ffree + 4 * margin if takes_names else DISK_FILES
+        return self._resize((disk.f_blocks - disk.f_bfree + 16 * margin) * disk.f_frsize, files)
+
+    def _resize(self, size: int, files: int) -> bool:
+        command: list[str | Path] = ["mount", "-o", f"remount,size={size},nr_inodes={files}", self.path]
+        return not subprocess.run(command, check=False).returncode
 
 
 class Host:

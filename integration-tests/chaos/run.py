@@ -4,12 +4,14 @@
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from random import Random, randrange
 from typing import Any
@@ -26,12 +28,13 @@ SHARE_WITH_SECOND_FAULT = 1 / 3
 INPUT_SECONDS_PER_FAULT = 12
 
 
-def schedule(random: Random) -> Iterator[list[Fault]]:
+def schedule(kinds: list[Fault], random: Random) -> Iterator[list[Fault]]:
     """Every kind in turn, shuffled. Some are joined by another, which strikes during the recovery."""
     while True:
-        for first in random.sample(FAULTS, len(FAULTS)):
-            second = random.choice([other for other in FAULTS if other is not first])
-            yield [first, second] if random.random() < SHARE_WITH_SECOND_FAULT else [first]
+        for first in random.sample(kinds, len(kinds)):
+            others = [other for other in kinds if other is not first]
+            is_joined = others and random.random() < SHARE_WITH_SECOND_FAULT
+            yield [first, random.choice(others)] if is_joined else [first]
 
 
 def inflict(faults: list[Fault], scene: Scene) -> None:
@@ -65,9 +68,9 @@ def await_progress(cluster: Cluster, job: Job, since: float) -> None:
              lambda: await_state(cluster, job, "RUNNING") and job.has_committed_since(since))
 
 
-def torment(cluster: Cluster, jobs: list[Job], seed: int, count: int) -> None:
-    random, began, joined, elections = Random(seed), time.time(), 0, 0
-    for number, faults in zip(range(1, count + 1), schedule(random), strict=False):
+def torment(cluster: Cluster, jobs: list[Job], rounds: list[list[Fault]], random: Random) -> None:
+    began, elections = time.time(), 0
+    for number, faults in enumerate(rounds, 1):
         struck, leader = time.time(), cluster.leader
         print(f"{number:4} {time.strftime('%T', time.gmtime(struck))}", end="")
         inflict(faults, Scene(cluster, jobs, Random(random.random()), []))
@@ -75,8 +78,9 @@ def torment(cluster: Cluster, jobs: list[Job], seed: int, count: int) -> None:
         for job in jobs:
             await_progress(cluster, job, mended)
         print(f" new output after {time.time() - struck:.1f} s", flush=True)
-        joined, elections = joined + len(faults) - 1, elections + (cluster.leader is not leader)
-    print(f"{count} faults and {joined} more during them in {time.time() - began:.0f} s, {elections} new leaders")
+        elections += cluster.leader is not leader
+    print(f"{len(rounds)} faults and {sum(map(len, rounds)) - len(rounds)} more during them in "
+          f"{time.time() - began:.0f} s, {elections} new leaders")
 
 
 def finish(cluster: Cluster, job: Job) -> None:
@@ -90,14 +94,14 @@ def finish(cluster: Cluster, job: Job) -> None:
     cluster.run(*job.submission(UNLIMITED, ["--from-savepoint", savepoint]))
 
 
-def run(cluster: Cluster, jobs: list[Job], seed: int, count: int) -> None:
+def run(cluster: Cluster, jobs: list[Job], rounds: list[list[Fault]], random: Random) -> None:
     for job in jobs:
         assert job.start_without_faults().wait() == 0, f"{job.name} fails even without faults"
     cluster.mend()
     for job in jobs:
         job.id = cluster.run(*job.submission(job.rate, ["--detached"]))
         await_progress(cluster, job, 0)
-    torment(cluster, jobs, seed, count)
+    torment(cluster, jobs, rounds, random)
     for job in jobs:
         finish(cluster, job)
         print(f"{job.name}: the same rows as without faults: {job.verify()}", flush=True)
@@ -122,9 +126,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("target/release"), help="holds the executables")
     parser.add_argument("--faults", type=int, default=len(FAULTS), help="by default, each kind once")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="for the names of faults, as `fill|kill_worker`")
     parser.add_argument("--seed", type=int, default=randrange(1_000_000))
     parser.add_argument("--if-possible", action="store_true", help="succeed where namespaces are refused")
     args = parser.parse_args()
+    kinds, random = [kind for kind in FAULTS if re.search(args.only, kind.__name__)], Random(args.seed)
+    if not kinds:
+        parser.error(f"--only fits none of {', '.join(kind.__name__ for kind in FAULTS)}")
     if not isolate():
         print("NOT RUN: chaos needs a Linux user namespace, which this system refuses. See docs/testing.md.")
         sys.exit(not args.if_possible)
@@ -138,7 +146,7 @@ def main() -> None:
     cluster = Cluster(build / "millrace", folder)
     jobs: list[Job] = [Compiled(build, folder, seconds), Join(build, folder, seconds)]
     try:
-        run(cluster, jobs, args.seed, args.faults)
+        run(cluster, jobs, list(islice(schedule(kinds, random), args.faults)), random)
     except AssertionError as failure:
         print(f"\nFAILED: {failure}", flush=True)
         keep_evidence(cluster, jobs)
