@@ -2,7 +2,7 @@
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: build dist demo test test-install test-kubernetes soak lint bench setup servers
+.PHONY: build dist demo test test-install test-kubernetes chaos soak lint bench setup servers
 
 build: setup
 	cargo build --release --locked
@@ -18,7 +18,6 @@ test: setup servers $(VENV)/installed
 	cargo build --workspace --bins --locked
 	integration-tests/chaos/run.py --build target/debug --seed 1 --if-possible
 
-.PHONY: chaos
 chaos: build
 	integration-tests/chaos/run.py --faults $(or $(FAULTS),200) $(if $(SEED),--seed $(SEED))
 

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from compiled import cluster
 from flink_cluster import flink_cluster, wait_for
@@ -17,18 +19,27 @@ INTERVAL = {"execution.checkpointing.interval": "1s"}
 TARGET_SECONDS = 2
 
 
-def watch(latest: Callable[[], tuple[int, int] | None], seconds: float) -> list[float]:
-    """How long each checkpoint took. `latest` gives the last one's id and milliseconds."""
+class Checkpoints(NamedTuple):
+    durations: list[float]
+    """In seconds, as the engine reports them."""
+    longest_wait: float
+    """For the next to complete, as seen from outside. This covers one that never does."""
+
+
+def watch(latest: Callable[[], tuple[int, int] | None], seconds: float) -> Checkpoints:
+    """`latest` gives the last checkpoint's id and milliseconds."""
     durations: dict[int, float] = {}
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        if checkpoint := latest():
+    seen_at = [time.monotonic()]
+    while time.monotonic() < seen_at[0] + seconds:
+        if (checkpoint := latest()) and checkpoint[0] not in durations:
             durations[checkpoint[0]] = checkpoint[1] / 1000
-        time.sleep(0.3)
-    return list(durations.values())
+            seen_at.append(time.monotonic())
+        time.sleep(0.2)
+    waits = (later - earlier for earlier, later in pairwise([*seen_at, time.monotonic()]))
+    return Checkpoints(list(durations.values()), max(waits))
 
 
-def on_millrace(folder: Path, rate: int, megabytes: int, seconds: float) -> list[float]:
+def on_millrace(folder: Path, rate: int, megabytes: int, seconds: float) -> Checkpoints:
     millrace = folder / "millrace"
     with cluster(millrace) as env:
         settings = [f"-D{name}={value}" for name, value in INTERVAL.items()]
@@ -43,7 +54,7 @@ def on_millrace(folder: Path, rate: int, megabytes: int, seconds: float) -> list
         return watch(latest, seconds)
 
 
-def on_flink(rate: int, megabytes: int, seconds: float, unaligned: bool) -> list[float]:
+def on_flink(rate: int, megabytes: int, seconds: float, unaligned: bool) -> Checkpoints:
     with tempfile.TemporaryDirectory() as checkpoints, flink_cluster(settings={
         **INTERVAL, "execution.checkpointing.dir": f"file://{checkpoints}", "state.backend.type": "rocksdb",
         "execution.checkpointing.incremental": True, "execution.checkpointing.unaligned.enabled": unaligned,
@@ -59,9 +70,10 @@ def on_flink(rate: int, megabytes: int, seconds: float, unaligned: bool) -> list
         return watch(latest, seconds)
 
 
-def show(label: str, durations: list[float]) -> None:
+def show(label: str, checkpoints: Checkpoints) -> None:
+    durations, wait = checkpoints
     times = f", median {statistics.median(durations):.2f} s, longest {max(durations):.2f} s" if durations else ""
-    print(f"{label:32}{len(durations)} checkpoints{times}", flush=True)
+    print(f"{label:32}{len(durations)} checkpoints{times}, at most {wait:.1f} s apart", flush=True)
 
 
 def main() -> int:
@@ -72,12 +84,12 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=30, help="for each engine")
     parser.add_argument("--no-flink", action="store_true")
     args = parser.parse_args()
-    durations = on_millrace(args.build.resolve(), args.rate, args.megabytes, args.seconds)
-    show("Millrace", durations)
+    ours = on_millrace(args.build.resolve(), args.rate, args.megabytes, args.seconds)
+    show("Millrace", ours)
     if not args.no_flink:
         show("Flink", on_flink(args.rate, args.megabytes, args.seconds, unaligned=False))
         show("Flink, unaligned checkpoints", on_flink(args.rate, args.megabytes, args.seconds, unaligned=True))
-    return int(not durations or max(durations) >= TARGET_SECONDS)
+    return int(max(ours.durations, default=0) >= TARGET_SECONDS or ours.longest_wait > 2 * TARGET_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,55 +1,68 @@
 #!/usr/bin/env python3
-"""Runs a job whose state comes and goes on a cluster, and checks that what it holds stays flat."""
+"""Runs a job whose state comes and goes on three job managers, and checks that what they hold stays flat."""
 
 import argparse
 import contextlib
-import json
 import os
-import subprocess
-import tempfile
 import time
 from pathlib import Path
 
-from compiled import cluster
+from group import Group, group
 from startup import megabytes
 
-LABELS = ["Memory (MB)", "File handles", "Local disk (MB)", "Checkpoints (MB)", "Checkpoint files"]
 PERIODS = 6
 # Compaction makes every figure a sawtooth, so peaks are compared, with this much room.
-TOLERANCE = 1.25
+TOLERANCE = 1.15
+# Figures near zero may differ by this much.
+SLACK = 2
+
+Figures = dict[str, float]
 
 
-def descendants(pid: int) -> list[int]:
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in task.read_text().split()]
-    return children + [further for child in children for further in descendants(child)]
+def children(pid: int) -> list[int]:
+    threads = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for thread in threads for child in thread.read_text().split()]
 
 
 def sizes(folder: Path) -> list[float]:
-    """In megabytes. A file with several links counts once."""
+    """In megabytes. A file with several links counts once, and the job's executable not at all."""
     found = {}
     for parent, _, names in os.walk(folder):
-        for name in names:
+        for name in names if Path(parent).name != "artifacts" else []:
             with contextlib.suppress(FileNotFoundError):
                 file = Path(parent, name).stat()
                 found[file.st_ino] = file.st_size / 1e6
     return list(found.values())
 
 
-def sample(local: Path, checkpoints: Path) -> list[float]:
-    pids, stored = descendants(os.getpid()), sizes(checkpoints)
-    return [sum(megabytes(pid, "RssAnon") for pid in pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids),
-            sum(sizes(local)), sum(stored), len(stored)]
+def sample(cluster: Group) -> Figures:
+    roles = {"Job managers": [process.pid for process in cluster.job_managers.values()],
+             "Task managers": list(cluster.task_managers),
+             "Workers": [worker for pid in cluster.task_managers for worker in children(pid)]}
+    figures: Figures = {}
+    for role, pids in roles.items():
+        figures[f"{role}: memory (MB)"] = sum(megabytes(pid, "RssAnon") for pid in pids)
+        figures[f"{role}: file handles"] = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
+    for label, folder in {"Job managers' data": "jobmanagers", "Local state": "taskmanagers",
+                          "Checkpoints": "checkpoints"}.items():
+        files = sizes(cluster.folder / folder)
+        figures[f"{label} (MB)"], figures[f"{label} (files)"] = sum(files), len(files)
+    return figures
 
 
-def peaks(local: Path, checkpoints: Path, seconds: float) -> list[float]:
+def peaks(cluster: Group, seconds: float) -> Figures:
     samples, deadline = [], time.monotonic() + seconds
     while time.monotonic() < deadline:
         # A thread may end while it is being listed.
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            samples.append(sample(local, checkpoints))
+            samples.append(sample(cluster))
         time.sleep(1)
-    return [max(column) for column in zip(*samples, strict=True)]
+    return {label: max(figures[label] for figures in samples) for label in samples[0]}
+
+
+def is_flat(row: list[float]) -> bool:
+    """The first half lets caches fill, and the second may not go past it."""
+    return max(row[PERIODS // 2:]) <= TOLERANCE * max(row[:PERIODS // 2]) + SLACK
 
 
 def main() -> int:
@@ -58,22 +71,29 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--rate", type=int, default=20_000, help="rows per second")
     args = parser.parse_args()
-    millrace, job = (args.build.resolve() / name for name in ["millrace", "endurance"])
-    with tempfile.TemporaryDirectory() as checkpoints, cluster(millrace) as env:
-        settings = [f"-Dexecution.checkpointing.dir={checkpoints}", "-Dexecution.checkpointing.interval=1s"]
-        subprocess.run([millrace, "submit", job, "-d", "-p", "2", *settings, "--", str(args.rate), "churn"],
-                       env=env, check=True, stdout=subprocess.DEVNULL)
-        print(f"{'Peak until':12}" + "".join(f"{label:>18}" for label in LABELS))
-        periods = []
-        for period in range(1, PERIODS + 1):
-            periods.append(peaks(Path(env["XDG_DATA_HOME"]), Path(checkpoints), 60 * args.minutes / PERIODS))
-            figures = "".join(f"{peak:18.1f}" for peak in periods[-1])
-            print(f"{args.minutes * period / PERIODS:8.1f} min{figures}", flush=True)
-        status = json.loads(subprocess.check_output([millrace, "status", "--json", job.name], env=env))
-    print(f"{status['state']}, {status['checkpoints']['completed']} checkpoints, {status['restarts']} restarts")
-    grown = [label for label, *row in zip(LABELS, *periods, strict=True) if row[-1] > TOLERANCE * max(row[:3])]
-    print(f"Growing: {', '.join(grown)}" if grown else "Flat")
-    return int(bool(grown) or status["state"] != "RUNNING" or status["restarts"] > 0)
+    ends = [args.minutes * period / PERIODS for period in range(1, PERIODS + 1)]
+    with group(args.build.resolve() / "millrace") as cluster:
+        for _ in range(2):
+            cluster.add_task_manager()
+        cluster.run("submit", args.build / "endurance", "-d", "-p", "2",
+                    "-Dexecution.checkpointing.interval=1s", "--", str(args.rate), "churn")
+        periods, rows, checkpoints = [], [0], [0]
+        for end in ends:
+            periods.append(peaks(cluster, 60 * ends[0]))
+            job = cluster.get("/jobs/endurance")
+            rows.append(job["rows-read"])
+            checkpoints.append(job["checkpoints"]["completed"])
+            print(f"{end:4.1f} min: {job['state']}, {rows[-1]:,} rows, {checkpoints[-1]} checkpoints, "
+                  f"{job['restarts']} restarts, {periods[-1]['Workers: memory (MB)']:.0f} MB in workers", flush=True)
+    # A job that stands still is flat too, and one that restarts sheds what it has leaked.
+    has_worked = all(counts == sorted(set(counts)) for counts in (rows, checkpoints)) and not job["restarts"]
+    table = {label: [period[label] for period in periods] for label in periods[0]}
+    print(f"{'Peak, until minute':30}" + "".join(f"{end:9.1f}" for end in ends))
+    for label, row in table.items():
+        print(f"{label:30}" + "".join(f"{peak:9.1f}" for peak in row), " flat" if is_flat(row) else " GROWS")
+    if not has_worked:
+        print("The job has stalled or restarted, so these figures prove nothing")
+    return int(not (has_worked and all(map(is_flat, table.values()))))
 
 
 if __name__ == "__main__":

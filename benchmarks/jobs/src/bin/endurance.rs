@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use millrace::prelude::*;
 
-const KEYS: u64 = 100_000;
+const KEYS: u64 = 20_000;
 const DAY_MS: i64 = 86_400_000;
 
 fn main() -> ExitCode {
@@ -45,7 +45,7 @@ fn slow_sink(numbers: Stream<u64>, rate: u64, megabytes: u64) {
 fn churn(numbers: Stream<u64>, rate: u64) {
     let time = move |n: &u64| (n * 1000 / rate) as i64;
     let numbers = numbers.event_time(time, Watermarks::lag(secs(1)));
-    let fleeting = || numbers.clone().key_by(|n| n / 10);
+    let fleeting = || numbers.clone().key_by(|n| n / 2);
     let windows = fleeting().window(Hopping::new(secs(20), secs(5))).reduce("windows", u64::max);
     windows.filter(|_| false).map(|it| it.value).sink("no windows", Print::text());
     let sessions = fleeting().window(Sessions::with_gap(secs(15))).apply("sessions", |_| [0; 0]);
