@@ -233,7 +233,12 @@ impl Replica {
             // If it is lost, the next append is refused and it is sent again.
             self.node.report_snapshot(message.to, SnapshotStatus::Finish);
         }
-        let (from, to) = (self.node.raft.id, message.to);
+        let raft = &mut self.node.raft;
+        if message.msg_type == MessageType::MsgRequestPreVoteResponse && !message.reject {
+            // Standing now would split the vote with a candidate that is waiting for its disk.
+            (raft.leader_id, raft.election_elapsed) = (INVALID_ID, ELECTION_TICKS / 2);
+        }
+        let (from, to) = (raft.id, message.to);
         let envelope = |message| Envelope { group: self.group, from, to, message: Some(message) };
         self.outbox.extend(wire::pack_message(message).map(|m| (seat_of(to), envelope(m))));
     }
