@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use millrace_proto::launch::Mode;
 use millrace_proto::program::Kind;
 use millrace_proto::{
@@ -16,6 +17,7 @@ use millrace_runtime::cluster::{CLUSTER_VARIABLE, TOKEN_VARIABLE};
 use millrace_runtime::launch::{HOSTED_VARIABLE, encode_launch};
 use millrace_runtime::{Error, IoContext, Result};
 use prost::Message;
+use rustix::io::Errno;
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, Command};
@@ -57,7 +59,7 @@ pub async fn run(
 ) -> ProcessExit {
     let mut exit = ProcessExit { process: start.process.clone(), ..ProcessExit::default() };
     if let Err(error) = supervise(&manager, &host, start, deadline, &mut exit).await {
-        let is_hosts_fault = matches!(error, Error::Io { .. });
+        let is_hosts_fault = !matches!(error, Error::Invalid(_));
         let cause = format!("the task manager on {host} failed: {error}");
         exit.crash = Some(Crash { cause, was_killed: false, is_hosts_fault });
     }
@@ -127,9 +129,13 @@ async fn fetch(manager: &TaskManager, hash: &str) -> Result<Arc<Artifact>> {
     }
     let download = manager.call(|connection| async move {
         let id = ArtifactId { hash: hash.to_owned() };
-        cache.put(connection.bulk().hosting().download_artifact(id).await?.into_inner()).await
+        let chunks = connection.bulk().hosting().download_artifact(id).await?.into_inner();
+        let mut is_cut_off = false;
+        let stored = cache.put(chunks.inspect_err(|_| is_cut_off = true)).await;
+        // Only a broken download is repeated here. If this disk is full, another host should try.
+        if is_cut_off { stored.map(Ok) } else { Ok(stored) }
     });
-    Some(download.await?).filter(|artifact| artifact.hash == hash).ok_or_else(|| {
+    Some(download.await??).filter(|artifact| artifact.hash == hash).ok_or_else(|| {
         Error::Invalid("the job manager's copy of the job is damaged. Submit it again".into())
     })
 }
@@ -155,7 +161,14 @@ fn spawn(manager: &TaskManager, program: &Program, artifact: &Path) -> Result<Ch
         .process_group(0)
         .kill_on_drop(true)
         .spawn()
-        .map_err(|cause| Error::Invalid(format!("cannot run {}: {cause}", executable.display())))
+        .map_err(|cause| {
+            let message = format!("cannot run {}: {cause}", executable.display());
+            // These say that the file is no program for this host, and not that the host is busy.
+            match Errno::from_io_error(&cause) {
+                Some(Errno::NOEXEC | Errno::NOENT | Errno::ACCESS) => Error::Invalid(message),
+                _ => Error::Unavailable(message),
+            }
+        })
 }
 
 /// Only a worker has a `cache`.
