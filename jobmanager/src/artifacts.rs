@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::stream::{BoxStream, FuturesUnordered};
@@ -16,17 +17,26 @@ use tonic::Status;
 use crate::group::{Group, Seat};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// An artifact that no member has must not keep all of them from being ready.
+const TRIES_BEFORE_READY: u32 = 30;
 
 #[derive(Clone)]
 pub struct Artifacts {
     /// This member's own.
     pub store: Arc<ArtifactStore>,
     group: Group,
+    has_caught_up: Arc<AtomicBool>,
 }
 
 impl Artifacts {
     pub fn open(folder: PathBuf, group: Group) -> Result<Self> {
-        Ok(Self { store: Arc::new(ArtifactStore::open(folder)?), group })
+        let store = Arc::new(ArtifactStore::open(folder)?);
+        Ok(Self { store, group, has_caught_up: Arc::default() })
+    }
+
+    /// Whether this member has got the artifacts that it lacked when it started.
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up.load(Ordering::Relaxed)
     }
 
     /// Stores content on this member. A submission copies it to the others.
@@ -71,8 +81,10 @@ impl Artifacts {
 
     /// Holds a copy of each unfinished job's artifact.
     pub async fn keep(&self) -> Infallible {
-        let (mut view, mut held) = (self.group.view.clone(), HashMap::new());
+        let (mut view, mut held, mut tries) = (self.group.view.clone(), HashMap::new(), 0);
         loop {
+            // Without a leader, the list of jobs may be old.
+            let _ = view.wait_for(|view| view.leadership.is_some()).await;
             let needed: BTreeSet<_> =
                 view.borrow_and_update().jobs.values().flatten().cloned().collect();
             held.retain(|hash, _| needed.contains(hash));
@@ -80,6 +92,10 @@ impl Artifacts {
                 if !held.contains_key(hash) {
                     held.extend(self.obtain(hash).await.map(|artifact| (hash.clone(), artifact)));
                 }
+            }
+            tries = TRIES_BEFORE_READY.min(tries + 1);
+            if held.len() == needed.len() || tries == TRIES_BEFORE_READY {
+                self.has_caught_up.store(true, Ordering::Relaxed);
             }
             if held.len() < needed.len() || view.changed().await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;

@@ -104,9 +104,10 @@ impl Cluster {
         self.leader().map(|leader| leader.monitor).unwrap_or_default()
     }
 
-    /// Whether this member has caught up with a leader, and so can serve calls.
+    /// Whether this member has caught up with a leader, and so can serve calls and stand in for
+    /// another.
     pub fn is_ready(&self) -> bool {
-        !matches!(*self.role.borrow(), Role::Leaderless)
+        !matches!(*self.role.borrow(), Role::Leaderless) && self.artifacts.has_caught_up()
     }
 
     /// The job with this id or name, or whose id starts so. A name means its job that has not

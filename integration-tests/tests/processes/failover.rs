@@ -112,7 +112,7 @@ fn members_that_come_back_empty_are_filled_again() {
         await_ready(&mut cluster, member);
         let artifacts = format!("{}/artifacts", Cluster::data_folder(member));
         let is_whole = |file: &std::path::PathBuf| file.file_name().unwrap().len() == 64;
-        eventually("the artifact", || sandbox.files(&artifacts).into_iter().find(is_whole));
+        assert!(sandbox.files(&artifacts).iter().any(is_whole), "ready without the artifact");
     }
     // The next task manager can get the job only from a member that had to fetch it.
     cluster.task_managers.clear();

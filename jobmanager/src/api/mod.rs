@@ -58,7 +58,7 @@ pub fn router(cluster: Cluster, token: Token) -> Router {
 async fn readiness(State(cluster): State<Cluster>) -> (StatusCode, &'static str) {
     match cluster.is_ready() {
         true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not caught up with a leader\n"),
     }
 }
 
