@@ -111,7 +111,7 @@ def race_kafka(bench: Bench, rows: int) -> None:
             report(f"write {format}, {guarantee}", [write(format, guarantee) for _ in runs], baseline)
 
     with mock_kafka(bare) as brokers:
-        timed([bare, "write", brokers, "clicks", clicks])
+        timed([bare, "write", brokers, "clicks", clicks, str(PARTITIONS)])
         baseline = [timed([bare, "read", brokers, "clicks", str(rows)]).seconds for _ in runs]
         report("read, bare", baseline, baseline)
         for format in COLUMNS:

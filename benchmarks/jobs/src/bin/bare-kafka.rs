@@ -14,16 +14,21 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const RUN_RECORDS: i32 = 5000;
 
 fn main() -> Result {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["serve", partitions, ref topics @ ..] => serve(partitions.parse()?, topics),
-        ["write", brokers, topic, file] => write(brokers, topic, file),
+        ["write", brokers, topic, file] => write(brokers, topic, file, None),
+        ["write", brokers, topic, file, partitions] => {
+            write(brokers, topic, file, Some(partitions.parse()?))
+        }
         ["read", brokers, topic, records] => read(brokers, topic, records.parse()?),
         ["count", brokers, topic] => count(brokers, topic),
-        _ => Err("the arguments are `serve PARTITIONS TOPIC…`, `write BROKERS TOPIC FILE`, \
-                  `read BROKERS TOPIC RECORDS` or `count BROKERS TOPIC`"
+        _ => Err("the arguments are `serve PARTITIONS TOPIC…`, \
+                  `write BROKERS TOPIC FILE [PARTITIONS]`, `read BROKERS TOPIC RECORDS` or \
+                  `count BROKERS TOPIC`"
             .into()),
     }
 }
@@ -36,16 +41,22 @@ fn serve(partitions: i32, topics: &[&str]) -> Result {
     Ok(std::io::read_to_string(std::io::stdin()).map(drop)?)
 }
 
-/// A record for each line.
-fn write(brokers: &str, topic: &str, file: &str) -> Result {
+/// A record for each line. Given the number of partitions, it fills them evenly.
+fn write(brokers: &str, topic: &str, file: &str, partitions: Option<i32>) -> Result {
     let producer: BaseProducer = ClientConfig::new()
         .set("bootstrap.servers", brokers)
         .set("enable.idempotence", "true")
         .set("delivery.report.only.error", "true")
         .create()?;
     let (mut file, mut line) = (BufReader::new(std::fs::File::open(file)?), Vec::new());
+    let mut written = 0;
     while file.read_until(b'\n', &mut line)? > 0 {
-        let record = || BaseRecord::<(), _>::to(topic).payload(line.trim_ascii_end());
+        let partition = partitions.map(|partitions| written / RUN_RECORDS % partitions);
+        written += 1;
+        let record = || BaseRecord {
+            partition,
+            ..BaseRecord::<(), _>::to(topic).payload(line.trim_ascii_end())
+        };
         while let Err((error, _)) = producer.send(record()) {
             match error {
                 KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) => {
