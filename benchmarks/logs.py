@@ -63,7 +63,8 @@ class Bench:
         """One subtask, as the bare loops have one thread."""
         tables = [f"CREATE TABLE {name} ({COLUMNS[format]}) WITH ({options});"
                   for name, options in [("source", source), ("sink", sink)]]
-        script = f"SET 'parallelism.default' = '1'; {' '.join(tables)} INSERT INTO sink {query};"
+        settings = "SET 'parallelism.default' = '1'; SET 'execution.checkpointing.interval' = '1 s';"
+        script = f"{settings} {' '.join(tables)} INSERT INTO sink {query};"
         return timed([self.bin / "millrace", "sql", "-e", script], {"HOME": str(self.work)})
 
 
