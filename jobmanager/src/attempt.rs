@@ -83,9 +83,12 @@ impl Attempt {
         let (remote, requests) = self.leader.controls.open(job, &mut links);
         let record = self.leader.record(job).await?;
         let description = record.description.clone().unwrap_or_default();
-        let storage = Storage::open(&self.status.checkpoint_folder.parse()?)?;
-        let checkpoint = loop {
-            match recorded(&storage, &record).await {
+        let load = || async {
+            let storage = Storage::open(&self.status.checkpoint_folder.parse()?)?;
+            Ok::<_, Error>((recorded(&storage, &record).await?, storage))
+        };
+        let (checkpoint, storage) = loop {
+            match load().await {
                 // Running workers ride out an outage of the store.
                 Err(error) if error.is_transient() && entry == Entry::Adopt => {
                     tokio::time::sleep(STORAGE_RETRY_PAUSE).await;
@@ -95,7 +98,7 @@ impl Attempt {
         };
         let plan = Plan {
             job: job.clone(),
-            lineage: record.lineage,
+            lineage: record.lineage.clone(),
             epoch,
             fingerprint: description.fingerprint,
             storage: Some(storage.clone()),

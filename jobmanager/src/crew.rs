@@ -42,10 +42,11 @@ impl Crew {
             let start = StartProcess { process, program: record.program.clone(), assignment };
             hosts.start(&worker.task_manager, start)
         });
+        // The job built its graph in time when it was submitted, so the host may be to blame.
         let links = crew.links(START_TIMEOUT, |name| {
-            Error::Invalid(format!(
-                "{name} did not start within {} s. Check that the job builds its graph without \
-                 waiting",
+            Error::Unavailable(format!(
+                "{name} did not start within {} s. Check that host, and that the job builds its \
+                 graph without waiting",
                 START_TIMEOUT.as_secs()
             ))
         });

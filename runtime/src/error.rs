@@ -4,6 +4,8 @@ use std::any::Any;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 /// The result of anything that the engine does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -66,7 +68,9 @@ impl Error {
         match self {
             Self::InOperator { cause, .. } => cause.is_transient(),
             // The disk is full or failing, and the next attempt may get room or another host.
-            Self::LocalState(cause) => cause.kind() == rocksdb::ErrorKind::IOError,
+            Self::LocalState(cause) => {
+                matches!(cause.kind(), rocksdb::ErrorKind::IOError | rocksdb::ErrorKind::Corruption)
+            }
             other => matches!(other, Self::Unavailable(_)),
         }
     }
@@ -96,20 +100,44 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
-/// Adds the action and the path to an I/O error. A full disk is a failure that may pass.
+/// Adds the action and the path to an I/O error. The action completes "cannot … PATH".
 pub trait IoContext<T> {
-    /// `action` completes "cannot … PATH".
+    /// For the user's files. A disk that is full, failing or out of reach is a failure that may pass.
     fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+
+    /// For what a worker keeps on its host, where any failure may pass: a restart needs none of it.
+    fn or_worker_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
 }
 
 impl<T> IoContext<T> for std::io::Result<T> {
     fn or_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| {
-            let is_full = matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-            let (path, cause) = (path.as_ref().to_owned(), cause.to_string());
-            let error = Error::Io { action, path, cause };
-            if is_full { Error::Unavailable(format!("{error}. Make room there")) } else { error }
+            let (remedy, path) = (remedy_for_outage(&cause), path.as_ref().to_owned());
+            let error = Error::Io { action, path, cause: cause.to_string() };
+            match remedy {
+                Some(remedy) => Error::Unavailable(format!("{error}. {remedy}")),
+                None => error,
+            }
         })
+    }
+
+    fn or_worker_cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.or_cannot(action, path).map_err(|error| match error.is_transient() {
+            true => error,
+            false => Error::Unavailable(format!("{error}. Check the worker's host and its disk")),
+        })
+    }
+}
+
+/// What to do about `cause`, if it is an outage of the file system and so may pass.
+pub(crate) fn remedy_for_outage(cause: &std::io::Error) -> Option<&'static str> {
+    const CHECK: &str = "Check the disk, or the connection to it";
+    match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Some("Make room there"),
+        ErrorKind::StaleNetworkFileHandle | ErrorKind::TimedOut | ErrorKind::NotConnected => {
+            Some(CHECK)
+        }
+        _ => (Errno::from_io_error(cause) == Some(Errno::IO)).then_some(CHECK),
     }
 }
 
@@ -132,6 +160,7 @@ mod tests {
         let error =
             |kind: ErrorKind| std::io::Result::<()>::Err(kind.into()).or_cannot("write", "f");
         assert!(error(ErrorKind::StorageFull).unwrap_err().in_operator("sink").is_transient());
+        assert!(error(ErrorKind::StaleNetworkFileHandle).unwrap_err().is_transient());
         assert!(!error(ErrorKind::NotFound).unwrap_err().is_transient());
     }
 }

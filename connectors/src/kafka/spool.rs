@@ -44,9 +44,9 @@ pub(super) struct SpoolWriter {
 
 impl SpoolWriter {
     pub fn create(folder: &Path, label: &Label) -> Result<Self> {
-        std::fs::create_dir_all(folder).or_cannot("create", folder)?;
+        std::fs::create_dir_all(folder).or_worker_cannot("create", folder)?;
         let path = folder.join(format!("{:020}.records", label.sequence));
-        let file = File::create(&path).or_cannot("create", &path)?;
+        let file = File::create(&path).or_worker_cannot("create", &path)?;
         let mut writer = Self { path, file, frame: vec![0; LENGTH_BYTES] };
         writer.frame.extend(label.encode_to_vec());
         writer.end_frame().map(|()| writer)
@@ -70,7 +70,7 @@ impl SpoolWriter {
         let length = (self.frame.len() - LENGTH_BYTES) as u32;
         if length > 0 {
             self.frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
-            self.file.write_all(&self.frame).or_cannot("write", &self.path)?;
+            self.file.write_all(&self.frame).or_worker_cannot("write", &self.path)?;
             self.frame.truncate(LENGTH_BYTES);
         }
         Ok(())
@@ -97,8 +97,8 @@ pub(super) struct Spool {
 
 impl Spool {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).or_cannot("read", path)?;
-        let bytes = 0..file.metadata().or_cannot("read", path)?.len();
+        let file = File::open(path).or_worker_cannot("read", path)?;
+        let bytes = 0..file.metadata().or_worker_cannot("read", path)?.len();
         let (label, file) = (Label::default(), BufReader::new(file));
         let mut spool = Self { label, bytes, path: path.into(), file, frame: Vec::new() };
         spool.bytes.start = spool.load(0)?;
@@ -122,15 +122,15 @@ impl Spool {
 
     fn load(&mut self, offset: u64) -> Result<u64> {
         let mut length = [0; LENGTH_BYTES];
-        self.file.seek(SeekFrom::Start(offset)).or_cannot("read", &self.path)?;
-        self.file.read_exact(&mut length).or_cannot("read", &self.path)?;
+        self.file.seek(SeekFrom::Start(offset)).or_worker_cannot("read", &self.path)?;
+        self.file.read_exact(&mut length).or_worker_cannot("read", &self.path)?;
         let length = u32::from_le_bytes(length);
         let next = offset + LENGTH_BYTES as u64 + u64::from(length);
         if next > self.bytes.end {
             return Err(self.damaged());
         }
         self.frame.resize(length as usize, 0);
-        self.file.read_exact(&mut self.frame).or_cannot("read", &self.path).map(|()| next)
+        self.file.read_exact(&mut self.frame).or_worker_cannot("read", &self.path).map(|()| next)
     }
 
     fn damaged(&self) -> Error {

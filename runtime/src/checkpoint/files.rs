@@ -58,11 +58,11 @@ impl Storage {
         // RocksDB's file numbers repeat among databases.
         let path = format!("{STATE}/{key}-{}-{name}", uuid::Uuid::new_v4().simple());
         let local = &folder.join(name);
-        let content = tokio::fs::File::open(local).await.or_cannot("read", local)?;
-        let size = content.metadata().await.or_cannot("read", local)?.len();
+        let content = tokio::fs::File::open(local).await.or_worker_cannot("read", local)?;
+        let size = content.metadata().await.or_worker_cannot("read", local)?.len();
         let parts = futures::stream::try_unfold((content, size), async |(mut content, left)| {
             let mut part = vec![0; left.min(PART_BYTES) as usize];
-            content.read_exact(&mut part).await.or_cannot("read", local)?;
+            content.read_exact(&mut part).await.or_worker_cannot("read", local)?;
             let left = left - part.len() as u64;
             Ok((!part.is_empty()).then(|| (Bytes::from(part), (content, left))))
         });
@@ -74,13 +74,14 @@ impl Storage {
     pub(crate) async fn download(&self, file: &StateFile, local: &Path) -> Result<()> {
         let _turn = self.transfers.acquire().await;
         let mut parts = self.read(file).await?;
-        let mut copy = tokio::fs::File::create_new(local).await.or_cannot("create", local)?;
+        let mut copy =
+            tokio::fs::File::create_new(local).await.or_worker_cannot("create", local)?;
         let mut hasher = Xxh3::new();
         while let Some(part) = parts.try_next().await? {
             hasher.update(&part);
-            copy.write_all(&part).await.or_cannot("write", local)?;
+            copy.write_all(&part).await.or_worker_cannot("write", local)?;
         }
-        copy.flush().await.or_cannot("write", local)?;
+        copy.flush().await.or_worker_cannot("write", local)?;
         self.compare(file, hasher.digest())
     }
 

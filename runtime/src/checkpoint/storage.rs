@@ -13,8 +13,9 @@ use prost::Message;
 use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::error::remedy_for_outage;
 use crate::location::Location;
-use crate::{Error, Result};
+use crate::{Error, IoContext, Result};
 
 /// The version of the metadata and of the state files that it refers to.
 pub const FORMAT_VERSION: u32 = 1;
@@ -70,7 +71,12 @@ impl Storage {
     /// Opens a folder, and creates it if need be.
     pub fn open(location: &Location) -> Result<Self> {
         if let Some(folder) = location.as_path() {
-            crate::durable::create_folder(folder).map_err(|cause| unusable(location, cause))?;
+            match crate::durable::create_folder(folder) {
+                Err(cause) if remedy_for_outage(&cause).is_none() => {
+                    return Err(unusable(location, cause));
+                }
+                created => created.or_cannot("create", folder)?,
+            }
         }
         let transfers = Arc::new(Semaphore::new(TRANSFERS));
         Ok(Self { store: location.open(&[])?, transfers, location: location.clone() })

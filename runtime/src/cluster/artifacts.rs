@@ -102,6 +102,7 @@ impl ArtifactStore {
         &self,
         mut chunks: impl Stream<Item = Result<ArtifactChunk, Status>> + Unpin,
     ) -> Result<Arc<Artifact>> {
+        durable::create_folder(&self.folder).or_cannot("create", &self.folder)?;
         let draft = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o700))
             .tempfile_in(&self.folder);
@@ -191,6 +192,16 @@ mod tests {
         let newest = put(&store, "third").await;
         assert!(store.get(&unused).await.is_none());
         assert!(held.path.exists() && newest.path.exists());
+    }
+
+    #[tokio::test]
+    async fn a_folder_that_was_deleted_is_filled_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = ArtifactStore::open(folder.path().into()).unwrap();
+        let hash = put(&store, "job").await.hash.clone();
+        std::fs::remove_dir_all(&folder).unwrap();
+        assert!(store.get(&hash).await.is_none());
+        assert!(put(&store, "job").await.path.exists());
     }
 
     #[tokio::test]

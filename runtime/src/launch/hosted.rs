@@ -137,7 +137,9 @@ async fn serve(graph: Result<Graph>, launch: WorkerLaunch, end: CancellationToke
 async fn prepare(launch: &WorkerLaunch, tls: Tls) -> Result<Option<Network>> {
     let assignment = launch.assignment.clone().unwrap_or_default();
     // The job manager has made the folder. State that went anywhere else could not be restored.
-    if assignment.checkpoint_folder.parse::<Location>()?.as_path().is_some_and(|it| !it.is_dir()) {
+    if let Some(folder) = assignment.checkpoint_folder.parse::<Location>()?.as_path()
+        && !folder.try_exists().or_cannot("find", folder)?
+    {
         return Err(Error::Checkpoint(format!(
             "the task manager on {} cannot see the checkpoint folder {}. Set \
              `execution.checkpointing.dir`, or the job managers' --checkpoint-dir, to a folder \

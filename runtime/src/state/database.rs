@@ -34,8 +34,11 @@ pub(crate) struct Frozen {
 
 impl Frozen {
     /// Files that are no database.
-    pub fn without_keys(folder: PathBuf) -> Self {
-        Self { shards: vec![ShardImage::empty(folder.clone(), 0..0)], folder }
+    pub fn without_keys(folder: PathBuf, files: Vec<String>) -> Self {
+        Self {
+            shards: vec![ShardImage { files, ..ShardImage::empty(folder.clone(), 0..0) }],
+            folder,
+        }
     }
 }
 
@@ -67,7 +70,7 @@ impl Database {
             for image in inherited {
                 let folder = image.folder.clone();
                 copy(Shard::open(image, blocks)?, &merged, &rewrites)?;
-                std::fs::remove_dir_all(&folder).or_cannot("remove", folder)?;
+                std::fs::remove_dir_all(&folder).or_worker_cannot("remove", folder)?;
             }
             return Ok(Self { shards: vec![merged] });
         }
@@ -127,7 +130,7 @@ impl Database {
 
     /// Hard-links every shard under a new folder.
     pub fn freeze(&self, folder: PathBuf) -> Result<Frozen> {
-        std::fs::create_dir_all(&folder).or_cannot("create", &folder)?;
+        std::fs::create_dir_all(&folder).or_worker_cannot("create", &folder)?;
         let mut frozen = Frozen { folder, shards: Vec::new() };
         for (place, shard) in self.shards.iter().enumerate() {
             frozen.shards.push(shard.link(frozen.folder.join(place.to_string()))?);

@@ -3,6 +3,8 @@
 //! Data enters as sorted files. There is no write-ahead log, since only checkpoints are ever
 //! restored, and the memtable holds nothing but range deletions.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +28,8 @@ const FILE_BYTES: u64 = 64 << 20;
 #[derive(Clone)]
 pub(crate) struct ShardImage {
     pub folder: PathBuf,
+    /// The names of the files that make it up; none if it starts empty.
+    pub files: Vec<String>,
     pub groups: Range<u16>,
     /// The files also hold other key groups, from before a rescale.
     pub has_strays: bool,
@@ -35,7 +39,7 @@ pub(crate) struct ShardImage {
 
 impl ShardImage {
     pub fn empty(folder: PathBuf, groups: Range<u16>) -> Self {
-        Self { folder, groups, has_strays: false, stored: Arc::default() }
+        Self { folder, files: Vec::new(), groups, has_strays: false, stored: Arc::default() }
     }
 }
 
@@ -49,8 +53,13 @@ pub(super) struct Shard {
 
 impl Shard {
     pub fn open(image: ShardImage, blocks: &rocksdb::Cache) -> Result<Self> {
-        std::fs::create_dir_all(&image.folder).or_cannot("create", &image.folder)?;
-        let options = options(blocks, image.groups.clone());
+        std::fs::create_dir_all(&image.folder).or_worker_cannot("create", &image.folder)?;
+        for file in image.files.iter().map(|name| image.folder.join(name)) {
+            file.metadata().or_worker_cannot("find", file)?;
+        }
+        let mut options = options(blocks, image.groups.clone());
+        // Restored files that have vanished must not pass for an empty state.
+        options.create_if_missing(image.files.is_empty());
         let family = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = Arc::new(DB::open_cf_with_opts(&options, &image.folder, family)?);
         let has_strays = Arc::new(image.has_strays.into());
@@ -68,7 +77,7 @@ impl Shard {
             (0..2).for_each(|_| db.compact_range::<&[u8], &[u8]>(None, None));
             has_strays.store(false, Relaxed);
         });
-        self.sweeper = Some(sweeper.or_cannot("start a thread for", &self.image.folder)?);
+        self.sweeper = Some(sweeper.or_worker_cannot("start a thread for", &self.image.folder)?);
         Ok(())
     }
 
@@ -76,8 +85,17 @@ impl Shard {
     pub fn link(&self, folder: PathBuf) -> Result<ShardImage> {
         let has_strays = self.has_strays.load(Relaxed);
         self.db.flush()?;
+        let before = self.tables()?;
         Checkpoint::new(&*self.db)?.create_checkpoint(&folder)?;
-        Ok(ShardImage { folder, has_strays, ..self.image.clone() })
+        let files = needed_files(&folder, &(&before & &self.tables()?));
+        let files = files.or_worker_cannot("list", &folder)?;
+        Ok(ShardImage { folder, files, has_strays, ..self.image.clone() })
+    }
+
+    /// The names of the table files, which a compaction may change at any time.
+    fn tables(&self) -> Result<BTreeSet<String>> {
+        let files = self.db.live_files()?.into_iter();
+        Ok(files.map(|file| file.name.trim_start_matches('/').to_owned()).collect())
     }
 
     pub fn loader(&self) -> Loader<'_> {
@@ -149,6 +167,22 @@ impl Loader<'_> {
     }
 }
 
+/// The files of a linked shard, which must include `tables`: a folder that is being wiped would
+/// otherwise make a checkpoint that cannot be restored.
+fn needed_files(folder: &Path, tables: &BTreeSet<String>) -> io::Result<Vec<String>> {
+    let mut names = BTreeSet::new();
+    for entry in std::fs::read_dir(folder)? {
+        names.insert(entry?.file_name().to_string_lossy().into_owned());
+    }
+    // RocksDB opens without its options file and its empty write-ahead log.
+    names.retain(|name| !name.starts_with("OPTIONS") && !name.ends_with(".log"));
+    let has = |prefix: &str| names.iter().any(|name| name.starts_with(prefix));
+    if !(has("CURRENT") && has("MANIFEST") && names.is_superset(tables)) {
+        return Err(io::Error::other("some of its files have been deleted"));
+    }
+    Ok(names.into_iter().collect())
+}
+
 fn incoming(folder: &Path) -> PathBuf {
     folder.join("incoming")
 }
@@ -164,7 +198,6 @@ fn options(blocks: &rocksdb::Cache, groups: Range<u16>) -> Options {
     tables.set_pin_top_level_index_and_filter(true);
 
     let mut options = Options::default();
-    options.create_if_missing(true);
     options.set_block_based_table_factory(&tables);
     options.set_compression_type(DBCompressionType::None);
     options.set_merge_operator_associative("append", append);
@@ -190,4 +223,25 @@ fn options(blocks: &rocksdb::Cache, groups: Range<u16>) -> Options {
 
 fn append(_key: &[u8], stored: Option<&[u8]>, additions: &MergeOperands) -> Option<Vec<u8>> {
     Some(stored.into_iter().chain(additions).collect::<Vec<_>>().concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_vanish_make_neither_a_checkpoint_nor_an_empty_state() {
+        let (root, blocks) = (tempfile::tempdir().unwrap(), rocksdb::Cache::new_lru_cache(1 << 20));
+        let shard =
+            Shard::open(ShardImage::empty(root.path().join("live"), 0..1), &blocks).unwrap();
+        let mut loader = shard.loader();
+        loader.add(&[0; 32], Change::Put, b"value").and_then(|()| loader.ingest()).unwrap();
+        for (number, kind) in ["CURRENT", "MANIFEST", ".sst"].into_iter().enumerate() {
+            let image = shard.link(root.path().join(number.to_string())).unwrap();
+            let victim = image.files.iter().find(|name| name.contains(kind)).unwrap();
+            std::fs::remove_file(image.folder.join(victim)).unwrap();
+            assert!(needed_files(&image.folder, &shard.tables().unwrap()).is_err());
+            assert!(Shard::open(image, &blocks).is_err_and(|error| error.is_transient()));
+        }
+    }
 }

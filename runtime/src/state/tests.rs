@@ -34,7 +34,7 @@ impl State {
             let (has_strays, folder) = (own != image.groups, folder.join(place.to_string()));
             std::fs::create_dir_all(folder.parent().unwrap()).unwrap();
             std::fs::rename(&image.folder, &folder).unwrap();
-            ShardImage { has_strays, ..ShardImage::empty(folder, own) }
+            ShardImage { has_strays, files: image.files.clone(), ..ShardImage::empty(folder, own) }
         };
         let shards = from.iter().flat_map(|frozen| &frozen.shards).enumerate().map(narrow);
         let shards = shards.filter(|image| !image.groups.is_empty()).collect();

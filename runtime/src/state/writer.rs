@@ -41,8 +41,9 @@ impl Writer {
         let (queue, work) = mpsc::channel();
         let folder = disk.folder.clone();
         let thread = std::thread::Builder::new().name("state-writer".into());
-        let thread =
-            thread.spawn(move || disk.serve(work)).or_cannot("start a writer for", folder)?;
+        let thread = thread
+            .spawn(move || disk.serve(work))
+            .or_worker_cannot("start a writer for", folder)?;
         Ok(Self { queue, thread })
     }
 

@@ -61,7 +61,7 @@ impl SlotPlan {
         crate::time::stop_clock(self.graph.stopped_clock);
         let (reporter, folder) = (self.reporter.clone(), self.folder.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let outcome = runtime.or_cannot("start the slot for", folder).and_then(|runtime| {
+        let outcome = runtime.or_worker_cannot("start the slot for", folder).and_then(|runtime| {
             LocalSet::new()
                 .block_on(&runtime, stop.run_until_cancelled(self.run_tasks()))
                 .transpose()

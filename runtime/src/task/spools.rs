@@ -17,12 +17,15 @@ impl Spools {
         self.0.extend(new.map(|file| (checkpoint, file)));
         let Some((_, first)) = self.0.first() else { return Ok(None) };
         let folder = first.with_file_name(format!("checkpoint-{checkpoint}"));
-        std::fs::create_dir(&folder).or_cannot("create", &folder)?;
+        std::fs::create_dir(&folder).or_worker_cannot("create", &folder)?;
+        let mut names = Vec::new();
         for (_, file) in &self.0 {
-            let link = folder.join(file.file_name().unwrap_or_default());
-            std::fs::hard_link(file, &link).or_cannot("create", link)?;
+            let name = file.file_name().unwrap_or_default();
+            names.push(name.to_string_lossy().into_owned());
+            let link = folder.join(name);
+            std::fs::hard_link(file, &link).or_worker_cannot("create", link)?;
         }
-        Ok(Some(Frozen::without_keys(folder)))
+        Ok(Some(Frozen::without_keys(folder, names)))
     }
 
     pub fn take_through(&mut self, checkpoint: u64) -> Vec<PathBuf> {
@@ -35,5 +38,5 @@ pub(crate) fn commit_spooled(sink: &dyn Sink, attempt: &Attempt, files: &[PathBu
     if !files.is_empty() {
         sink.commit_spooled(attempt, files)?;
     }
-    files.iter().try_for_each(|file| std::fs::remove_file(file).or_cannot("remove", file))
+    files.iter().try_for_each(|file| std::fs::remove_file(file).or_worker_cannot("remove", file))
 }

@@ -9,7 +9,7 @@ use super::depot::Cache;
 use crate::checkpoint::{CheckpointKey, Storage, check_metadata_size, is_immutable};
 use crate::state::ShardImage;
 use crate::task::Snapshot;
-use crate::{Error, IoContext, Result};
+use crate::{Error, Result};
 
 /// A snapshot that is durable, or why storage did not take it. The job outlives that.
 type Uploaded = std::result::Result<SubtaskState, Error>;
@@ -120,7 +120,7 @@ impl Uploader {
         let Some(frozen) = frozen else { return Ok(Ok(state)) };
         let frozen = frozen.await.map_err(|error| error.in_operator(&state.operator))?;
         for shard in &frozen.shards {
-            match self.upload(shard, &needed_files(shard)?).await {
+            match self.upload(shard).await {
                 Ok(stored) => state.shards.push(stored),
                 Err(error) => return Ok(Err(error)),
             }
@@ -131,10 +131,10 @@ impl Uploader {
     /// Table files never change, so each is uploaded once, even for a checkpoint that is then
     /// abandoned. Clean-up spares it for as long as the shard has it, since every checkpoint in
     /// between refers to it by that one name.
-    async fn upload(&self, shard: &ShardImage, names: &[String]) -> Result<StoredShard> {
+    async fn upload(&self, shard: &ShardImage) -> Result<StoredShard> {
         let nowhere = || Error::Internal("state has nowhere to go".into());
         let storage = self.storage.as_ref().ok_or_else(nowhere)?;
-        let mut stored = shard.stored.lock().await;
+        let (names, mut stored) = (&shard.files, shard.stored.lock().await);
         stored.retain(|it| !self.uploads_all && is_immutable(&it.name) && names.contains(&it.name));
         let new: Vec<_> =
             names.iter().filter(|&name| stored.iter().all(|file| file.name != *name)).collect();
@@ -153,12 +153,4 @@ impl Uploader {
             files: stored.into_inner().clone(),
         })
     }
-}
-
-/// RocksDB opens without its options file and its empty write-ahead log.
-fn needed_files(ShardImage { folder, .. }: &ShardImage) -> Result<Vec<String>> {
-    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-    let entries = entries.or_cannot("list", folder)?.into_iter();
-    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    Ok(names.filter(|name| !name.starts_with("OPTIONS") && !name.ends_with(".log")).collect())
 }

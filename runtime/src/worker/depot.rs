@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use millrace_proto::{StateFile, StoredShard, SubtaskState};
 
@@ -61,18 +62,25 @@ impl Depot {
         Self { folder, cache, verified: Default::default() }
     }
 
-    /// Gets the files of `states` that hold some of `groups`.
+    /// Gets the files of `states` that hold some of `groups`. One that is missing is an error, but
+    /// does not hold the others up: ahead of a move, the running job may well have deleted it.
     pub async fn fetch(
         &self,
         storage: &Storage,
         states: &[SubtaskState],
         groups: &Range<u16>,
     ) -> Result<()> {
-        std::fs::create_dir_all(&self.folder).or_cannot("create", &self.folder)?;
+        std::fs::create_dir_all(&self.folder).or_worker_cannot("create", &self.folder)?;
         let files = shards_with(states.iter(), groups).flat_map(|(shard, _)| &shard.files);
         let mut files: BTreeMap<_, _> = files.map(|file| (&file.path, file)).collect();
         files.retain(|&path, _| !self.verified.lock().contains(path));
-        try_join_all(files.into_values().map(|file| self.fetch_one(storage, file))).await.map(drop)
+        let fetches = files.into_values().map(|file| {
+            self.fetch_one(storage, file).map(|fetched| match fetched {
+                Err(outage) if outage.is_transient() => Err(outage),
+                fetched => Ok(fetched),
+            })
+        });
+        try_join_all(fetches).await?.into_iter().collect()
     }
 
     /// Lays fetched files out under `folder` as the shards of one subtask of one operator.
@@ -84,7 +92,7 @@ impl Depot {
     ) -> Result<Vec<ShardImage>> {
         let lay_out = |(shard, groups): (&StoredShard, Range<u16>)| {
             let folder = folder.join(format!("from-{}", groups.start));
-            std::fs::create_dir_all(&folder).or_cannot("create", &folder)?;
+            std::fs::create_dir_all(&folder).or_worker_cannot("create", &folder)?;
             for file in &shard.files {
                 let fetched = self.folder.join(stored_name(file));
                 let local = folder.join(last_part(&file.name));
@@ -92,11 +100,12 @@ impl Depot {
                     true => std::fs::hard_link(fetched, &local),
                     false => std::fs::copy(fetched, &local).map(drop),
                 }
-                .or_cannot("create", local)?;
+                .or_worker_cannot("create", local)?;
             }
             let has_strays = shard.has_strays || groups != groups_of(shard);
             let stored = Arc::new(shard.files.clone().into());
-            Ok(ShardImage { folder, groups, has_strays, stored })
+            let files = shard.files.iter().map(|file| file.name.clone()).collect();
+            Ok(ShardImage { folder, files, groups, has_strays, stored })
         };
         shards_with(states, groups).map(lay_out).collect()
     }

@@ -108,7 +108,7 @@ impl Worker {
     ) -> Result<()> {
         let events = Events(self.events.clone());
         if self.folder.exists() {
-            std::fs::remove_dir_all(&self.folder).or_cannot("remove", &self.folder)?;
+            std::fs::remove_dir_all(&self.folder).or_worker_cannot("remove", &self.folder)?;
         }
         let cache = Cache(self.cache.clone());
         let depot = Depot::new(self.folder.join("fetched"), cache.clone());
@@ -185,7 +185,7 @@ impl Worker {
                 plan.run(stop);
                 drop(alive);
             });
-            thread.or_cannot("start a thread for", self.slot_folder(subtask))?;
+            thread.or_worker_cannot("start a thread for", self.slot_folder(subtask))?;
         }
         let parts = self.graph.checkpointed().count() * wiring.subtasks.len();
         let checkpoints =

@@ -138,7 +138,7 @@ pub(super) async fn fetch_spools(
 ) -> Result<Vec<Vec<PathBuf>>> {
     let mut spools = vec![Vec::new(); graph.sinks().count()];
     let Some(storage) = storage else { return Ok(spools) };
-    std::fs::create_dir_all(folder).or_cannot("create", folder)?;
+    std::fs::create_dir_all(folder).or_worker_cannot("create", folder)?;
     for (sink, ((name, _), local)) in graph.sinks().zip(&mut spools).enumerate() {
         let shards = states_of(Some(restored), name).flat_map(|state| &state.shards);
         let mut files: Vec<_> = shards.flat_map(|shard| &shard.files).collect();

@@ -10,7 +10,7 @@ use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::{Trigger, WorkerCommand};
 
 use self::bench::{Bench, until};
-use self::job::FAREWELL;
+use self::job::{FAREWELL, SPLITS};
 use super::{Entry, Outcome, Update, prefetch};
 use crate::checkpoint::{CheckpointKey, Storage, files_of};
 use crate::launch::Embedded;
@@ -113,6 +113,48 @@ async fn a_rescale_needs_from_storage_only_what_is_neither_prefetched_nor_on_the
     files_of(&ahead).into_keys().for_each(spoil);
     let (remote, _controller) = bench.steer(&new, Entry::Restart).await;
     bench.feed().await;
+    remote.checkpoint().await.unwrap();
+    bench.all_is_committed().await;
+}
+
+#[tokio::test]
+async fn a_prefetch_gets_all_files_that_are_still_there() {
+    let bench = Bench::new();
+    let old = bench.crew(1, &[0, 1]).await;
+    let (remote, _controller) = bench.steer(&old, Entry::First).await;
+    for _ in 0..4 {
+        bench.feed().await;
+        remote.checkpoint().await.unwrap();
+    }
+    let ahead = bench.last_recorded().await.unwrap();
+    let mut files = files_of(&ahead).into_keys();
+    fs::remove_file(bench.path("checkpoints").join(files.next().unwrap())).unwrap();
+    let new = bench.crew(2, &[2]).await;
+    prefetch(&mut new.links(), &bench.storage, &ahead).await.unwrap();
+    let fetched = fs::read_dir(bench.path("host-2/attempt-2/fetched")).unwrap();
+    assert_eq!(fetched.count(), files.count());
+}
+
+#[tokio::test]
+async fn a_job_restarts_when_its_hosts_disk_fails() {
+    let bench = Bench::new();
+    let crew = bench.crew(1, &[0]).await;
+    let (remote, controller) = bench.steer(&crew, Entry::First).await;
+    bench.feed().await;
+    remote.checkpoint().await.unwrap();
+    bench.feed().await;
+    fs::rename(bench.path("host-0"), bench.path("gone")).unwrap();
+    fs::write(bench.path("host-0"), "in the way").unwrap();
+    assert!(remote.checkpoint().await.is_err());
+    assert!(controller.await.unwrap().unwrap_err().is_transient());
+
+    let crew = bench.crew(2, &[0]).await;
+    let (_, controller) = bench.steer(&crew, Entry::Restart).await;
+    assert!(controller.await.unwrap().unwrap_err().is_transient());
+
+    let crew = bench.crew(3, &[1]).await;
+    let (remote, _controller) = bench.steer(&crew, Entry::Restart).await;
+    until(|| bench.world.written.load(SeqCst) >= 300 * SPLITS).await;
     remote.checkpoint().await.unwrap();
     bench.all_is_committed().await;
 }
