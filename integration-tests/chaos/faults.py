@@ -52,9 +52,7 @@ def killed(*hosts: Host, erased: bool = False) -> Iterator[str]:
     for host in hosts:
         host.kill()
         if erased:
-            # A task manager's workers outlive it by a moment, and may still write.
-            with contextlib.suppress(OSError):
-                host.disk.erase()
+            host.disk.erase()
     yield " ".join(host.name for host in hosts)
 
 
@@ -98,6 +96,13 @@ def kill_task_manager(scene: Scene) -> Iterator[str]:
 @fault
 def kill_and_erase_task_manager(scene: Scene) -> Iterator[str]:
     return killed(scene.task_manager(), erased=True)
+
+
+@fault
+def erase_running_task_manager(scene: Scene) -> Iterator[str]:
+    host = scene.task_manager()
+    host.disk.erase()
+    yield host.name
 
 
 @fault
@@ -169,6 +174,7 @@ def cut_routes_one_way(scene: Scene) -> Iterator[str]:
 def fill_job_manager_disk(scene: Scene) -> Iterator[str]:
     host = scene.job_manager()
     host.may_exit = True
+    host.release_reserved_space()
     return filled(scene, host.disk)
 
 

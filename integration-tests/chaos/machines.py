@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -47,8 +48,8 @@ class Disk:
                        check=True)
 
     def erase(self) -> None:
-        for entry in self.path.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        """A process that still writes may keep some files."""
+        shutil.rmtree(self.path, ignore_errors=True)
 
     @contextlib.contextmanager
     def full(self, takes_names: bool) -> Iterator[None]:
@@ -129,6 +130,15 @@ class Host:
             self.may_exit = True
             self.process.kill()
             self.process.wait()
+
+    def release_reserved_space(self) -> None:
+        """RocksDB allocates its log ahead, and so would not notice a disk that is full for seconds."""
+        for pid in self.server():
+            os.kill(pid, signal.SIGSTOP)
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            for file in self.disk.path.rglob("*.log"):
+                os.truncate(file, file.stat().st_size)
+            os.kill(pid, signal.SIGCONT)
 
     def server(self) -> list[int]:
         """The server's process id, if it runs."""
