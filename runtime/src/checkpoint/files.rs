@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -10,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use millrace_proto::{Checkpoint, StateFile};
 use object_store::path::Path as Key;
 use object_store::{MultipartUpload, ObjectStoreExt};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::storage::STATE;
@@ -60,11 +62,14 @@ impl Storage {
         let local = &folder.join(name);
         let content = tokio::fs::File::open(local).await.or_worker_cannot("read", local)?;
         let size = content.metadata().await.or_worker_cannot("read", local)?.len();
-        let parts = futures::stream::try_unfold((content, size), async |(mut content, left)| {
-            let mut part = vec![0; left.min(PART_BYTES) as usize];
-            content.read_exact(&mut part).await.or_worker_cannot("read", local)?;
-            let left = left - part.len() as u64;
-            Ok((!part.is_empty()).then(|| (Bytes::from(part), (content, left))))
+        let content = Arc::new(content.into_std().await);
+        let parts = futures::stream::iter((0..size).step_by(PART_BYTES as usize));
+        let parts = parts.then(|start| {
+            // Allocated here: each blocking thread would keep megabytes for each size that it met.
+            let mut part = vec![0; PART_BYTES.min(size - start) as usize];
+            let content = content.clone();
+            let read = move || content.read_exact_at(&mut part, start).map(|()| Bytes::from(part));
+            async move { tokio::task::spawn_blocking(read).await?.or_worker_cannot("read", local) }
         });
         let checksum = self.write(&path, size, parts.boxed()).await?;
         Ok(StateFile { name: name.to_owned(), path, size, checksum })
