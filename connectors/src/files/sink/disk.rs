@@ -22,20 +22,15 @@ impl OnDisk {
             [first, ..] => first.with_extension(format!("0-{}", pieces.len())),
         };
         if !joined.try_exists()? {
-            if !pieces[0].try_exists()? {
-                return Ok(None);
+            match concatenate(&pieces, &joined) {
+                Ok(()) => durable::sync_folder(&self.0)?,
+                // Joined before, or this moment by a worker of another attempt.
+                Err(_) if !pieces[0].try_exists()? => {}
+                Err(error) => return Err(error),
             }
-            let partial = joined.with_added_extension(uuid::Uuid::new_v4().to_string());
-            let mut out = File::create_new(&partial)?;
-            pieces
-                .iter()
-                .try_for_each(|piece| io::copy(&mut File::open(piece)?, &mut out).map(drop))?;
-            out.sync_all()?;
-            fs::rename(partial, &joined)?;
-            durable::sync_folder(&self.0)?;
         }
         pieces.iter().try_for_each(|piece| remove(piece))?;
-        Ok(Some(joined))
+        Ok(joined.try_exists()?.then_some(joined))
     }
 }
 
@@ -82,6 +77,15 @@ impl Folder for OnDisk {
         }
         Ok(())
     }
+}
+
+/// `joined` appears whole or not at all.
+fn concatenate(pieces: &[PathBuf], joined: &Path) -> io::Result<()> {
+    let partial = joined.with_added_extension(uuid::Uuid::new_v4().to_string());
+    let mut out = File::create_new(&partial)?;
+    let append = |piece| io::copy(&mut File::open(piece)?, &mut out).map(drop);
+    let written = pieces.iter().try_for_each(append).and_then(|()| out.sync_all());
+    written.and_then(|()| fs::rename(&partial, joined)).inspect_err(|_| _ = remove(&partial))
 }
 
 fn remove(file: &Path) -> io::Result<()> {
