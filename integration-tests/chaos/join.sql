@@ -13,8 +13,10 @@ WITH ('connector' = 'filesystem', 'path' = '{input}/payments', 'format' = 'csv',
 CREATE TABLE paid (id BIGINT, price BIGINT, millis BIGINT, amount BIGINT)
 WITH ('connector' = 'filesystem', 'path' = '{output}/paid', 'format' = 'csv');
 
+-- Its files stay open across checkpoints.
 CREATE TABLE punctual (id BIGINT, price BIGINT, millis BIGINT, amount BIGINT)
-WITH ('connector' = 'filesystem', 'path' = '{output}/punctual', 'format' = 'csv');
+WITH ('connector' = 'filesystem', 'path' = '{output}/punctual', 'format' = 'csv',
+  'sink.rolling-policy.rollover-interval' = '3 s');
 
 EXECUTE STATEMENT SET BEGIN
   INSERT INTO paid SELECT o.id, price, p.millis, amount FROM orders o JOIN payments p ON o.id = p.id;

@@ -94,6 +94,12 @@ pub trait SinkWriter {
         Ok(None)
     }
 
+    /// Whether the last [`Self::prepare`] covered output that [`Sink::commit`] leaves open, so that
+    /// [`Sink::recover`] must get it even after that commit.
+    fn has_open_output(&self) -> bool {
+        false
+    }
+
     /// At a barrier, for output that is itself what is pending: closes a file in
     /// [`Context::folder`]. The engine keeps it in checkpoints until it is committed, and then
     /// removes it.

@@ -120,10 +120,10 @@ impl Keeper {
         self.start_export(Checkpoint { id, states, ..self.blank.clone() }, parent);
     }
 
-    /// Copies the last checkpoint, whose output is all committed, into a savepoint.
+    /// Copies the last checkpoint, whose commits are done, into a savepoint.
     pub fn export_committed(&mut self, parent: Location) {
         let mut checkpoint = self.last.as_deref().unwrap_or(&self.blank).clone();
-        checkpoint.states.iter_mut().for_each(|state| state.pending_commits.clear());
+        checkpoint.states.iter_mut().for_each(forget_committed);
         self.start_export(checkpoint, parent);
     }
 
@@ -205,5 +205,37 @@ async fn store(storage: &Storage, checkpoint: &Checkpoint, limit: Duration) -> R
         Ok(Err(error)) if error.is_transient() => Err(failed(error.to_string())),
         Ok(Err(error)) => Err(Step::LacksFiles(id, error)),
         Err(_) => Err(failed(format!("{} gave no answer in {limit:?}", storage.location()))),
+    }
+}
+
+/// Leaves out the output that a commit has dealt with, so that its sink may then be changed.
+fn forget_committed(state: &mut SubtaskState) {
+    if !state.has_open_output {
+        state.pending_commits.clear();
+    }
+    // A sink's spool files are a shard without key groups.
+    state.shards.retain(|shard| shard.first_key_group < shard.end_key_group);
+}
+
+#[cfg(test)]
+mod tests {
+    use millrace_proto::StoredShard;
+
+    use super::*;
+
+    #[test]
+    fn a_stop_keeps_state_and_open_output_and_nothing_that_is_committed() {
+        let keyed = StoredShard { end_key_group: 7, ..StoredShard::default() };
+        for has_open_output in [false, true] {
+            let mut state = SubtaskState {
+                shards: vec![keyed.clone(), StoredShard::default()],
+                pending_commits: vec![vec![1]],
+                has_open_output,
+                ..SubtaskState::default()
+            };
+            forget_committed(&mut state);
+            assert_eq!(state.shards, std::slice::from_ref(&keyed));
+            assert_eq!(state.pending_commits.len(), usize::from(has_open_output));
+        }
     }
 }

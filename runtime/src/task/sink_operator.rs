@@ -65,6 +65,7 @@ impl SinkOperator {
         }
         snapshot.state.pending_commits =
             self.pending.iter().map(|(_, what)| what.clone()).collect();
+        snapshot.state.has_open_output = self.writer.has_open_output();
         let frozen = self.spools.freeze(snapshot.checkpoint, self.writer.close_spool()?)?;
         snapshot.frozen = frozen.map(|frozen| std::future::ready(Ok(frozen)).boxed());
         snapshot.state.finished = self.has_finished;

@@ -94,7 +94,7 @@ fn mismatch(state: &SubtaskState, node: Option<&Node>, is_upgrade: bool) -> Stri
     match node.and_then(|node| node.layout.as_ref()) {
         _ if is_upgrade && layout.starts_with(SINK_LAYOUT) => format!(
             "`{operator}`, a {layout}, has output that only it can commit (a savepoint from `stop` \
-             has none)"
+             has none, but for files that stay open across checkpoints)"
         ),
         Some(now) => format!("`{operator}` was stored as {layout}, and is now {now}"),
         None => format!("it has state of `{operator}`, which is gone"),

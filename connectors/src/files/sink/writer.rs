@@ -227,4 +227,8 @@ impl SinkWriter for FileWriter {
         encoding::encode(&files, &mut pending)?;
         Ok(Some(Prepared { pending, make_durable: self.output.stage.seal() }))
     }
+
+    fn has_open_output(&self) -> bool {
+        !self.open.is_empty()
+    }
 }
