@@ -84,7 +84,8 @@ fn check_all(
 }
 
 fn has_checkpoint(sandbox: &Sandbox) -> bool {
-    let is_numbered = |name: &OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    let is_numbered =
+        |name: &OsStr| name.as_encoded_bytes().iter().all(|&it| it.is_ascii_digit() || it == b'-');
     let files = sandbox.files(case::CHECKPOINTS);
     files.iter().any(|file| {
         file.parent().unwrap().ends_with("metadata") && is_numbered(file.file_name().unwrap())
