@@ -55,20 +55,19 @@ fn payments(job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Set while a slot of this process holds a checkpoint up, until another slot acts on it.
+/// Set while a slot of this process holds a checkpoint up.
 static IS_STALLED: AtomicBool = AtomicBool::new(false);
 const BALLAST_BYTES: usize = 6 << 20;
 
 /// Sends all rows to one subtask. Each slot in turn stops for several checkpoint intervals, and
-/// meanwhile its neighbour, whose barrier has gone out, sends a huge row after it.
+/// meanwhile its neighbour sends huge rows, so that one of them follows its barrier.
 fn stall(job: &Job) -> Result<()> {
     let row = |n: u64| {
         if n % 101 == 50 {
-            sleep(Duration::from_millis(300));
             IS_STALLED.store(true, Ordering::SeqCst);
-            sleep(Duration::from_millis(400));
+            sleep(Duration::from_millis(700));
             IS_STALLED.store(false, Ordering::SeqCst);
-        } else if IS_STALLED.swap(false, Ordering::SeqCst) {
+        } else if IS_STALLED.load(Ordering::SeqCst) {
             println!("ballast from process {}", std::process::id());
             return (n, "x".repeat(BALLAST_BYTES));
         }
