@@ -103,8 +103,9 @@ fn patiently(mut work: impl FnMut() -> Result<()>) -> Result<()> {
 impl Sink for KafkaSink {
     /// Without the brokers' addresses, which may change while the cluster stays the same.
     fn destination(&self) -> Option<String> {
-        let markers = &self.exactly_once.as_ref()?.1.cluster().marker_topic;
-        Some(format!("the Kafka topic {}, with markers in {markers}", self.target.topic))
+        let markers = self.exactly_once.as_ref().map(|(_, it)| &it.cluster().marker_topic);
+        let markers = markers.map(|topic| format!(", with markers in {topic}"));
+        Some(format!("the Kafka topic {}{}", self.target.topic, markers.unwrap_or_default()))
     }
 
     fn recover(&self, attempt: &Attempt, _: Option<&[Vec<u8>]>) -> Result<()> {

@@ -39,6 +39,10 @@ impl KinesisSink {
 }
 
 impl Sink for KinesisSink {
+    fn destination(&self) -> Option<String> {
+        Some(format!("the Kinesis stream {}", self.connection.stream().id))
+    }
+
     fn open(&self, _: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         let (connection, pack) = (self.connection.clone(), (self.packers)()?);
         remote::queued(Putter { connection, pack, packed: Outgoing::default(), kept: Vec::new() })

@@ -108,6 +108,40 @@ fn survives_every_fault() {
 }
 
 #[test]
+fn a_job_without_a_checkpoint_folder_reads_what_arrived_while_it_was_down() {
+    let sandbox = Sandbox::new();
+    let kinesis = Kinesis::start(&sandbox);
+    ["input", "output"].iter().for_each(|stream| kinesis.create(stream, 1));
+    let script = format!(
+        "SET 'execution.checkpointing.interval' = '100 ms';
+         CREATE TABLE input (n INT) WITH ({}); CREATE TABLE output (n INT) WITH ({});
+         INSERT INTO output SELECT * FROM input;",
+        options("input").replace("TRIM_HORIZON", "LATEST"),
+        options("output")
+    );
+    std::fs::write(sandbox.path("script.sql"), script).unwrap();
+    let put =
+        |n: u8| kinesis.put("input", [("k".to_owned(), json!({"n": n}).to_string())].into_iter());
+    let has = |n: u8| kinesis.get("output").iter().any(|(_, data)| data.contains(&n.to_string()));
+
+    let job = sandbox.start("millrace sql script.sql");
+    eventually("a copy", || {
+        put(1);
+        has(1).then_some(())
+    });
+    eventually("a checkpoint", || {
+        let files = sandbox.files("home/.local/state/millrace/checkpoints");
+        // A file that is still being written has `#` in its name.
+        let mut stored = files.iter().filter(|it| it.iter().any(|name| name == "metadata"));
+        stored.find(|it| !it.to_string_lossy().contains('#')).map(drop)
+    });
+    drop(job);
+    put(2);
+    let _job = sandbox.start("millrace sql script.sql");
+    eventually("the missed record", || has(2).then_some(()));
+}
+
+#[test]
 fn partition_keys_are_written_and_metadata_is_read() {
     let sandbox = Sandbox::new();
     let kinesis = Kinesis::start(&sandbox);
