@@ -58,14 +58,8 @@ impl Kafka {
             "sink.buffer-flush.max-rows",
             "sink.transaction-naming-strategy",
         ]);
-        let partitioners: &[_] =
-            if is_upsert { &["default"] } else { &["default", "fixed", "round-robin"] };
-        let partitioner = match options.choice("sink.partitioner", partitioners)? {
-            Some("fixed") => Partitioner::Fixed,
-            Some("round-robin") => Partitioner::Spread,
-            _ => Partitioner::ByKey,
-        };
         let layout = Arc::new(layout::from_options(spec, options, is_upsert)?);
+        let partitioner = partitioner(options, &layout)?;
         Ok(Self { layout, subscription, partitioner, guarantee: guarantee(options)? })
     }
 
@@ -123,6 +117,22 @@ fn topics(options: &mut Options) -> Result<Topics, TableError> {
         (None, None) => Err(options.missing("topic", "a topic, or several with `;` between them")),
         _ => Err(TableError::in_option(PATTERN, "give either 'topic' or 'topic-pattern'")),
     }
+}
+
+/// A row's changes must keep to one partition, or its deletion could be read before it.
+fn partitioner(options: &mut Options, layout: &Layout) -> Result<Partitioner, TableError> {
+    let has_changes = layout.value.carries_changes();
+    let choices: &[_] = match layout.key {
+        Key::Primary(_) => &["default"],
+        _ if has_changes => &["default", "fixed"],
+        _ => &["default", "fixed", "round-robin"],
+    };
+    Ok(match options.choice("sink.partitioner", choices)? {
+        Some("fixed") => Partitioner::Fixed,
+        Some("round-robin") => Partitioner::Spread,
+        _ if has_changes && matches!(layout.key, Key::None) => Partitioner::Fixed,
+        _ => Partitioner::ByKey,
+    })
 }
 
 fn guarantee(options: &mut Options) -> Result<Guarantee, TableError> {

@@ -102,6 +102,38 @@ fn a_temporal_join_sees_every_version_of_an_upserted_row() {
 }
 
 #[test]
+fn changes_without_a_key_keep_to_one_partition() {
+    let (sandbox, kafka) = (Sandbox::new(), Cluster::with_transactions());
+    kafka.create("t", 4);
+    let options = format!("'connector' = 'kafka', {}, {BOUNDED}", kafka.options("t"));
+    let script = format!(
+        "SET 'parallelism.default' = '1';
+         CREATE TABLE g (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '20', 'rows-per-second' = '20');
+         CREATE TABLE t (n BIGINT)
+         WITH ({options}, 'format' = 'debezium-json', 'sink.delivery-guarantee' = 'at-least-once');
+         INSERT INTO t SELECT COUNT(*) FROM g;"
+    );
+    run(&sandbox, &script).succeeded();
+    let table = format!(
+        "CREATE TABLE t (v STRING, `partition` INT METADATA) WITH ({options}, 'format' = 'raw')"
+    );
+    assert_eq!(select(&sandbox, &table, "SELECT COUNT(DISTINCT `partition`) FROM t"), ["1"]);
+}
+
+#[test]
+fn avro_is_written_and_read() {
+    let (sandbox, kafka) = (Sandbox::new(), Cluster::with_transactions());
+    kafka.create("t", 2);
+    let table = format!(
+        "CREATE TABLE t (k INT, s STRING, PRIMARY KEY (k) NOT ENFORCED)
+         WITH ('connector' = 'upsert-kafka', {}, {BOUNDED}, 'key.format' = 'avro', 'value.format' = 'avro')",
+        kafka.options("t")
+    );
+    run(&sandbox, &format!("{table}; INSERT INTO t VALUES (1, 'a'), (2, 'b');")).succeeded();
+    assert_eq!(select(&sandbox, &table, "SELECT * FROM t"), ["1,a", "2,b"]);
+}
+
+#[test]
 fn reading_starts_and_ends_at_a_time() {
     let sandbox = Sandbox::new();
     let kafka = Cluster::with_storage(&sandbox);
