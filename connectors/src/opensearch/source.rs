@@ -1,7 +1,8 @@
 //! Reads each shard in the order of its sequence numbers.
 //!
 //! Those are the same in every copy of a shard and outlast merges and restarts, whereas a scroll or
-//! a point in time expires while a job is down.
+//! a point in time expires while a job is down. A shard of a shrunk index has the numbers of each
+//! shard that went into it, so several documents can share one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use millrace_runtime::source::Source;
 use millrace_runtime::{Error, Result, async_trait};
 use reqwest::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -63,9 +64,24 @@ struct Hits {
 
 #[derive(Deserialize)]
 struct Hit {
+    #[serde(rename = "_id")]
+    id: String,
     #[serde(rename = "_source")]
     document: Option<Box<RawValue>>,
     sort: (i64,),
+}
+
+/// A sequence number, and the ids of the documents with that number which have been read.
+#[derive(Default, Serialize, Deserialize)]
+struct Position(i64, Vec<String>);
+
+impl Position {
+    fn pass(&mut self, hit: &Hit) {
+        if std::mem::replace(&mut self.0, hit.sort.0) != hit.sort.0 {
+            self.1.clear();
+        }
+        self.1.push(hit.id.clone());
+    }
 }
 
 impl IndexScan {
@@ -97,16 +113,21 @@ impl IndexScan {
     }
 
     /// The request names what the user did, so that an alias's filter applies.
-    async fn page(&self, client: &Client, split: &str, after: i64) -> Result<Vec<Hit>> {
+    async fn page(
+        &self,
+        client: &Client,
+        split: &str,
+        Position(number, read): &Position,
+    ) -> Result<Vec<Hit>> {
         let (index, shard) =
             (split.split('/').next(), split.rsplit('/').next().unwrap_or_default());
         let filter = [
             &self.query,
             &json!({"term": {"_index": index}}),
-            &json!({"range": {"_seq_no": {"gt": after}}}),
+            &json!({"range": {"_seq_no": {"gte": number}}}),
         ];
         let body = json!({
-            "query": {"bool": {"filter": filter}},
+            "query": {"bool": {"filter": filter, "must_not": {"ids": {"values": read}}}},
             "sort": ["_seq_no"],
             "size": self.page_size,
             "track_total_hits": false,
@@ -136,12 +157,13 @@ impl Scan for IndexScan {
 
     async fn scan(&self, split: &str, after: Option<&str>, feed: &mut Feed) -> Result<()> {
         let client = self.index.client()?;
-        let mut after = after.map_or(Ok(-1), str::parse).map_err(|_| {
-            Error::Checkpoint(format!("the stored position in shard {split} is damaged"))
-        })?;
+        let mut after =
+            after.map_or(Ok(Position::default()), serde_json::from_str).map_err(|_| {
+                Error::Checkpoint(format!("the stored position in shard {split} is damaged"))
+            })?;
         self.check_identity(&client, split).await?;
         loop {
-            let hits = self.page(&client, split, after).await?;
+            let hits = self.page(&client, split, &after).await?;
             for hit in &hits {
                 let document = match &hit.document {
                     Some(document) => document.get(),
@@ -151,8 +173,8 @@ impl Scan for IndexScan {
                         return Err(Error::Invalid(format!("{index} keeps no `_source` to read")));
                     }
                 };
-                after = hit.sort.0;
-                feed.push(document.as_bytes(), &after.to_string()).await;
+                after.pass(hit);
+                feed.push(document.as_bytes(), &json!(after).to_string()).await;
             }
             if hits.len() < self.page_size {
                 // An index that was replaced meanwhile would just have seemed short.

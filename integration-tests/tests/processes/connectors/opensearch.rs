@@ -96,6 +96,18 @@ fn opensearch_survives_and_does_what_its_options_say() {
     an_alias_and_a_query_narrow_what_is_read(&cluster);
     values_name_index_and_id_and_a_refused_document_is_reported(&cluster);
     typed_rows_are_upserted_deleted_and_read(&cluster);
+    a_shrunk_index_is_read_whole(&cluster);
+}
+
+/// Its documents share sequence numbers in threes, which pages of 500 cut apart.
+fn a_shrunk_index_is_read_whole(cluster: &Cluster<'_>) {
+    cluster.request(Method::PUT, "input/_settings", json!({"index.blocks.write": true}));
+    let settings = json!({"settings": {"index.number_of_shards": 1}});
+    cluster.request(Method::POST, "input/_shrink/shrunk?timeout=3m", settings);
+    let options = cluster.options("shrunk") + ", 'scan.scroll.max-size' = '500'";
+    let ran = cluster
+        .run(&format!("CREATE TABLE t (n INT) WITH ({options}); SELECT COUNT(*) AS n FROM t;"));
+    assert_eq!(ran.json()["n"], cluster.hits("input").len());
 }
 
 fn an_alias_and_a_query_narrow_what_is_read(cluster: &Cluster<'_>) {
