@@ -15,10 +15,14 @@ use crate::secret::Secret;
 /// The client's own timeout ends once a port has accepted the connection.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Fixes how values are spelled, since stored positions depend on it.
+/// Fixes how values are spelled, since stored positions depend on it. Also has the server end the
+/// transaction of a worker that froze or vanished, whose locks would hold up the next attempt.
 const SETTINGS: &str = "SELECT set_config('TimeZone', $1, false),
     set_config('search_path', coalesce($2, current_setting('search_path')), false),
-    set_config('DateStyle', 'ISO, YMD', false), set_config('extra_float_digits', '3', false)";
+    set_config('DateStyle', 'ISO, YMD', false), set_config('extra_float_digits', '3', false),
+    set_config('idle_in_transaction_session_timeout', '60s', false),
+    set_config('tcp_keepalives_idle', '30', false), set_config('tcp_keepalives_interval', '10', false),
+    set_config('tcp_keepalives_count', '3', false)";
 
 /// Dropping it closes the connection, which rolls back what is not committed.
 pub(super) struct Session {
@@ -79,8 +83,10 @@ impl Table {
     }
 }
 
-/// Lost connections, deadlocks, a lack of resources, shutdowns, a lock's timeout, and a server that
-/// has become a standby.
+/// Lost connections, deadlocks, a lack of resources, shutdowns, the timeout of a lock or of a
+/// transaction, and a server that has become a standby.
 fn may_pass(sql_state: &str) -> bool {
-    ["08", "40", "53", "57P", "55P03", "25006"].iter().any(|class| sql_state.starts_with(class))
+    ["08", "40", "53", "57P", "55P03", "25P03", "25006"]
+        .iter()
+        .any(|class| sql_state.starts_with(class))
 }

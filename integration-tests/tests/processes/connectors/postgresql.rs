@@ -137,3 +137,11 @@ fn a_table_without_a_key_survives() {
 fn a_view_without_a_key_survives() {
     trial("CREATE VIEW input AS TABLE loaded", "", &[]);
 }
+
+#[test]
+fn the_server_is_told_to_end_an_abandoned_transaction() {
+    let view = "SELECT current_setting('idle_in_transaction_session_timeout') AS patience";
+    let database = Database::with(&format!("CREATE VIEW own AS {view}"));
+    let ran = database.run("CREATE TABLE t (patience STRING) WITH (@own@); SELECT * FROM t;");
+    assert_eq!(ran.json()["patience"], "1min");
+}
