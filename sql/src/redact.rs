@@ -5,14 +5,15 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// What makes an option's name that of a credential.
-const SECRET_NAME: &str =
-    "(?:password|secret|credential|jaas|token|user-info|api-?key|access[.-]?key|key.pem)";
+const SECRET_NAME: &str = "(?:password|secret|credential|jaas|token|user-info|api-?key|\
+                           access[.-]?key|key.pem|keystore.key)";
 const MASK: &str = "******";
 
 /// In each, the first group is a credential: an option's value, and a password within a URL.
 static PLACES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let option = format!(r"(?i){SECRET_NAME}[\w.-]*'\s*=?\s*'((?:[^']|'')+)");
-    let in_url = [r"://[^:/@'\s]*:([^'\s;,]+)@", r"(?i)[?&;]\w*password=([^&'\s]+)"];
+    // A password may hold what separates URLs, or slashes; with both, it is another URL.
+    let in_url = [r"://[^:/@'\s]*:([^'\s;,]+|[^'\s/]+)@", r"(?i)[?&;]\w*password=([^&'\s]+)"];
     [&*option].into_iter().chain(in_url).filter_map(|it| Regex::new(it).ok()).collect()
 });
 
@@ -44,6 +45,8 @@ mod tests {
     #[test]
     fn credentials_are_masked_and_nothing_else() {
         assert_eq!(shown("properties.sasl.jaas.config", "a"), MASK);
+        assert_eq!(shown("properties.ssl.keystore.key", "a"), MASK);
+        assert_eq!(shown("hosts", "x://a:1;x://me:p,s;s@b:1"), "x://a:1;x://me:*****@b:1");
         assert_eq!(shown("key.fields", "token"), "token");
         assert_eq!(
             shown("url", "x://me:p@ss@h:1/d?Password=abc&b=1"),

@@ -53,11 +53,13 @@ impl Endpoint {
         let parse = |url: &str| {
             Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
         };
+        // In what is no URL a password cannot be told from the rest, so nothing is quoted.
         urls.split([';', ',']).map(parse).collect::<Option<_>>().ok_or_else(|| {
-            Error::Invalid(format!(
-                "write `{}` as http://HOST:PORT or https://HOST:PORT",
-                self.shown()
-            ))
+            Error::Invalid(
+                "write each URL as http://HOST:PORT or https://HOST:PORT, and percent-encode a \
+                 password in it"
+                    .into(),
+            )
         })
     }
 
@@ -166,4 +168,17 @@ impl Client {
 /// Whether a request that got this status is worth repeating.
 pub(crate) fn may_pass(status: u16) -> bool {
     matches!(status, 408 | 429 | 500 | 502..=504)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_that_breaks_its_url_is_not_quoted() {
+        for url in ["http://me:hunter,2@host", "http://me:hunter?2@host"] {
+            let message = Endpoint::new(url).check().unwrap_err().to_string();
+            assert!(!message.contains("hunter"), "{message}");
+        }
+    }
 }
