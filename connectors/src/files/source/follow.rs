@@ -168,6 +168,7 @@ fn reader(
         input: Direct { name: log.to_owned(), text: text.bytes },
         offset: position.offset,
         witness,
+        empty_at: (metadata.len() == 0).then(|| modified(&metadata)),
         is_plain: text.is_plain,
         is_truncated: false,
         is_abandoned: false,
@@ -182,6 +183,9 @@ struct Tail {
     /// How much `input` has given, and the last of it.
     offset: u64,
     witness: Vec<u8>,
+    /// The time of a file that was empty when it was found. With no witness, any change to it may
+    /// hide a truncation.
+    empty_at: Option<i128>,
     /// A compressed file has been rotated, and no longer changes.
     is_plain: bool,
     is_truncated: bool,
@@ -201,6 +205,10 @@ impl Feed for Tail {
         let mut found = vec![0; expected.len()];
         let checked = self.file.read_exact_at(&mut found, self.offset - self.witness.len() as u64);
         self.is_truncated |= checked.is_err() || found != expected;
+        if let Some(time) = self.empty_at {
+            let now = self.file.metadata().or_cannot("follow", &self.input.name)?;
+            self.is_truncated |= now.len() > 0 || modified(&now) != time;
+        }
         if self.is_truncated {
             buffer.truncate(start);
             return Ok(Supply::Live);

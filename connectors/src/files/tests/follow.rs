@@ -148,3 +148,14 @@ fn a_truncation_without_a_copy_is_an_error_even_once_it_is_overgrown() {
     let error = next::<String>(&mut *reader, 9).unwrap_err().to_string();
     assert!(error.contains("has been truncated") && error.contains("the 3 lines"), "{error}");
 }
+
+#[test]
+fn a_log_that_starts_empty_loses_nothing_to_a_rotation_before_its_first_read() {
+    let mut log = Log::new();
+    let mut reader = log.source().open(&log.path(0), None).unwrap();
+    log.write(2);
+    log.rotate(true, false);
+    log.write(1);
+    assert_eq!(next::<String>(&mut *reader, 9).unwrap().unwrap(), ["0", "1"]);
+    assert_eq!(next::<String>(&mut *reader, 9).unwrap().unwrap(), ["2"]);
+}
