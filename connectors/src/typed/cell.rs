@@ -54,12 +54,15 @@ pub struct Spellings {
     texts: usize,
     /// By the number of a text in its row: the spellings left, the one to try last.
     respelled: Vec<(usize, Vec<String>)>,
+    /// The optional types that have refused an empty text, which for them is therefore no value.
+    never_empty: Vec<&'static str>,
     is_worth_retrying: bool,
 }
 
 impl Spellings {
     pub fn new(conventions: Conventions) -> Self {
-        Self { conventions, texts: 0, respelled: Vec::new(), is_worth_retrying: false }
+        let (respelled, never_empty) = Default::default();
+        Self { conventions, texts: 0, respelled, never_empty, is_worth_retrying: false }
     }
 
     #[inline]
@@ -72,6 +75,20 @@ impl Spellings {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Reads an empty text as `Some` if the type takes it, as a string does, and else as `None`.
+    #[cold]
+    pub fn visit_empty<'de, V: Visitor<'de>>(&mut self, visitor: V) -> Outcome<V::Value> {
+        let name = type_name::<V::Value>();
+        if self.never_empty.contains(&name) {
+            return visitor.visit_none();
+        }
+        let cell = Cell { text: "", is_literal: false, is_null: false, spellings: self };
+        visitor.visit_some(cell).inspect_err(|_| {
+            self.never_empty.push(name);
+            self.is_worth_retrying = true;
+        })
     }
 
     #[inline]

@@ -155,3 +155,11 @@ fn nesting_is_limited_and_fields_that_never_come_are_known() {
     decoder.read_message(br#"{"user_id":1,"nmae":"a"}"#).unwrap();
     assert_eq!(decoder.absent_columns(), ["name"]);
 }
+
+#[test]
+fn an_empty_text_in_json_is_no_value_unless_the_type_takes_it() {
+    type Optional = (Option<u32>, Option<String>, Option<NaiveDate>, Option<Value>);
+    let row: Optional = (None, Some(String::new()), None, Some(json!("")));
+    let input = r#"["","","",""]"#.repeat(2);
+    assert_eq!(read(&Reading::json(), &input), Ok(vec![row; 2]));
+}

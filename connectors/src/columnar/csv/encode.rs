@@ -191,6 +191,7 @@ impl CsvEncoder {
         let mut scratch = Vec::new();
         (0..rows.num_rows()).try_for_each(|row| {
             out.push_with(|out| {
+                let start = out.len();
                 for (index, writer) in writers.iter().enumerate() {
                     if index > 0 {
                         out.push(self.delimiter);
@@ -198,6 +199,10 @@ impl CsvEncoder {
                     self.write(writer, row, &mut scratch, out).map_err(|cause| {
                         FormatError(format!("column `{}`: {cause}", self.table.field(index).name()))
                     })?;
+                }
+                // A blank line or an empty message is no row.
+                if let Some(quote) = self.options.quote.filter(|_| out.len() == start) {
+                    out.extend([quote; 2]);
                 }
                 Ok(())
             })

@@ -141,3 +141,9 @@ fn any_text_survives_any_dialect_and_block_size() {
         assert_eq!(read_in_blocks(&format, &table, &[0, 1], written.as_bytes(), 50).unwrap(), rows);
     }
 }
+
+#[test]
+fn a_single_column_tells_an_empty_value_from_a_blank_line() {
+    let rows = read(&csv(), &table([("n", Int32)]), "1\n\n\"\"\n2\n\n").unwrap();
+    assert_eq!(write(&csv(), &rows), "1\n\"\"\n2\n");
+}

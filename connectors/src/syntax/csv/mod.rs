@@ -98,7 +98,10 @@ impl Table {
                 self.record.fields(bytes).all(|field| field.trim_ascii().is_empty())
                     || line.trim_ascii_end() == header.text
             }
-            None if self.record.len() == 1 => self.columns != 1 && line.trim_ascii().is_empty(),
+            // Only without quotes does a lone empty field have to be a blank line.
+            None if self.record.len() == 1 => {
+                (self.columns != 1 || self.options.quote.is_some()) && line.trim_ascii().is_empty()
+            }
             None => self.record.len() == 0,
         }
     }

@@ -148,9 +148,10 @@ impl<'de> Deserializer<'de> for &mut Json<'de, '_> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
-        match self.starts_with(b'n') {
-            true => self.skip().and_then(|_| visitor.visit_none()),
-            false => visitor.visit_some(self),
+        match self.bytes.get(self.at..) {
+            Some([b'n', ..]) => self.skip().and_then(|_| visitor.visit_none()),
+            Some([b'"', b'"', ..]) => self.skip().and_then(|_| self.spellings.visit_empty(visitor)),
+            _ => visitor.visit_some(self),
         }
     }
 
