@@ -1,6 +1,7 @@
 //! Every source and sink goes through the same trial: `kill -9`, a rescale and an outage of its
 //! server. Each system has a module here, with a [`Connection`] and a test that calls [`survives`].
 
+mod avro;
 mod files;
 mod kafka;
 mod kinesis;

@@ -2,9 +2,7 @@
 
 mod cluster;
 mod process;
-#[allow(dead_code)]
 mod proxy;
-#[allow(dead_code)]
 mod servers;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +13,6 @@ use std::time::{Duration, Instant};
 pub use cluster::Cluster;
 pub use process::{Process, Ran};
 pub use proxy::Proxy;
-#[allow(unused_imports)]
 pub use servers::{PASSWORD, S3_BUCKET, Server, free_port, installed};
 
 /// How long anything may take before it counts as a hang.
