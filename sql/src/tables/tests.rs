@@ -59,7 +59,7 @@ fn wrong_options_are_refused_by_name() {
     let csv = "connector=filesystem path=x format=csv";
     for (options, at, message) in [
         ("conector=print".into(), "conector", "did you mean `connector`?"),
-        ("connector=kafka".into(), "connector", "must be one of 'filesystem', "),
+        ("connector=pulsar".into(), "connector", "must be one of 'filesystem', "),
         ("connector=filesystem path=hdfs://b format=json".into(), "path", "is not a path"),
         (
             format!("{json} json.ignore-parse-error=true"),
