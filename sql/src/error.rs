@@ -69,7 +69,11 @@ impl Error {
     pub fn render(&self, script: &str) -> String {
         // A syntax error quotes the token that it did not expect.
         let message = redact::secrets(script).fold(self.to_string(), |message, secret| {
-            message.replace(&format!("'{}'", secret.as_str()), "a credential")
+            let secret = secret.as_str();
+            message
+                .replace(&format!("'{secret}'"), "a credential")
+                .replace(&format!("\"{secret}\""), "a credential")
+                .replace(&format!("found {secret}"), "found a credential")
         });
         let (message, script) = (redact::starred(&message), redact::starred(script));
         let located = self.position.and_then(|position| {

@@ -5,16 +5,22 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// What makes an option's name that of a credential.
-const SECRET_NAME: &str = "(?:password|secret|credential|jaas|token|user-info|api-?key|\
-                           access[.-]?key|key.pem|keystore.key)";
+const SECRET_NAME: &str = "(?:pass?w|secret|credential|jaas|token|user-info|api-?key|\
+                           access[.-]?key|key.pem|keystore.key)[\\w.-]*";
 const MASK: &str = "******";
 
-/// In each, the first group is a credential: an option's value, and a password within a URL.
+/// In each, the first group is a credential: an option's value, and a password within a URL. Wrong
+/// quotes count too, since those are what an error points at.
 static PLACES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let option = format!(r"(?i){SECRET_NAME}[\w.-]*'\s*=?\s*'((?:[^']|'')+)");
+    let after_name = [
+        r#"(?:'\s*=?|["`]?\s*=)\s*'((?:[^']|'')+)"#,
+        r#"['"`]?\s*=\s*"([^"]+)"#,
+        r#"'\s*=\s*([^'"\s,)]+)"#,
+    ];
+    let options = after_name.map(|rest| format!("(?i){SECRET_NAME}{rest}"));
     // A password may hold what separates URLs, or slashes; with both, it is another URL.
     let in_url = [r"://[^:/@'\s]*:([^'\s;,]+|[^'\s/]+)@", r"(?i)[?&;]\w*password=([^&'\s]+)"];
-    [&*option].into_iter().chain(in_url).filter_map(|it| Regex::new(it).ok()).collect()
+    options.iter().map(String::as_str).chain(in_url).filter_map(|it| Regex::new(it).ok()).collect()
 });
 
 /// The credentials in `text`, which are slices of it.
@@ -47,6 +53,8 @@ mod tests {
         assert_eq!(shown("properties.sasl.jaas.config", "a"), MASK);
         assert_eq!(shown("properties.ssl.keystore.key", "a"), MASK);
         assert_eq!(shown("hosts", "x://a:1;x://me:p,s;s@b:1"), "x://a:1;x://me:*****@b:1");
+        assert_eq!(shown("pasword", "a"), MASK);
+        assert_eq!(shown("url", "x://h?password="), "x://h?password=");
         assert_eq!(shown("key.fields", "token"), "token");
         assert_eq!(
             shown("url", "x://me:p@ss@h:1/d?Password=abc&b=1"),
@@ -60,10 +68,17 @@ mod tests {
 
     #[test]
     fn an_error_does_not_quote_a_password() {
-        for options in ["'password' = 'hunter2', 'a' 'b'", "'password' 'hunter2'"] {
+        for options in [
+            "'password' = 'hunter2', 'a' 'b'",
+            "'password' 'hunter2'",
+            "'password' = \"hunter2\"",
+            "'password' = hunter2",
+            "\"password\" = \"hunter2\"",
+            "password = 'hunter2'",
+        ] {
             let script = format!("CREATE TABLE t (a INT) WITH ({options})");
             let message = crate::parse(&script).err().unwrap().render(&script);
-            assert!(message.contains("'password'") && !message.contains("hunter2"), "{message}");
+            assert!(message.contains("password") && !message.contains("hunter2"), "{message}");
         }
     }
 }
