@@ -57,9 +57,11 @@ impl Cluster {
                 let added = tokio::select! {
                     biased;
                     () = leader.deposed() => Err(deposed()),
-                    added = add(&cluster, &leader, &id, submission, &span) => span.outcome(added),
+                    added = add(&cluster, &leader, &id, submission, &span) => added,
                 };
                 if let Err(refusal) = added {
+                    // Its own words may quote the script or the arguments.
+                    span.fail(&"the job was not accepted");
                     // A refusal counts only if no later leader can have accepted the job.
                     return leader.confirm().await.and(Err(refusal));
                 }

@@ -55,6 +55,13 @@ fn check_export(protocol: &str) {
         assert_eq!(attribute(process, "service.name").unwrap(), "payments");
     }
 
+    cluster.submit("test-job -- hunter2").wait().failed(&["hunter2"]);
+    let refusal = eventually("a refusal's trace", || {
+        let spans = collector.received().spans.into_iter().map(|(_, span)| span);
+        spans.filter(|it| it.name == "submit").find_map(|it| it.status.filter(|it| it.code != 0))
+    });
+    assert!(!refusal.message.contains("hunter2"), "an argument may be a password");
+
     let log = cluster.job_managers[0].stderr();
     assert!(!log.contains("export failed"), "{log}");
     let lines = log.rsplit_once('\n').unwrap().0.lines();
