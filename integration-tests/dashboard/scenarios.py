@@ -81,7 +81,9 @@ def templates_and_previews(browser: Browser) -> None:
 def running_rescaling_and_cancelling(browser: Browser) -> None:
     with visit(browser, f"{URL}/#token={TOKEN}") as page:
         page.get_by_role("link", name="Run SQL").click()
-        run_script(page, TOTALS)
+        with page.expect_response(re.compile("/lease")) as leased:
+            run_script(page, TOTALS)
+        assert leased.value.ok
         expect(rows(page, "Results")).to_have_count(3)
         cells = rows(page, "Results").first.locator("td")
         expect(cells).to_have_text(["1", MARKUP, "9007199254740993", re.compile(r"^\d+$")])

@@ -114,3 +114,19 @@ fn a_job_is_run_watched_and_stopped_through_a_follower() {
     }
     assert_eq!(cluster.get(&path("status"))["status"], "FINISHED");
 }
+
+#[test]
+fn a_job_is_cancelled_when_its_latest_lease_runs_out() {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::start(&sandbox, &[2]);
+    let start =
+        || send(&cluster, Method::POST, "/sql", &json!({ "script": SCRIPT })).1["jid"].take();
+    let jobs = [start(), start()];
+    let [kept, abandoned] = jobs.map(|id| format!("/jobs/{}", id.as_str().unwrap()));
+    for (job, seconds) in [(&kept, 3), (&kept, 600), (&abandoned, 600), (&abandoned, 4)] {
+        let path = format!("{job}/lease?seconds={seconds}");
+        assert_eq!(send(&cluster, Method::PATCH, &path, &json!({})).0, 200);
+    }
+    eventually("its end", || (cluster.get(&abandoned)["state"] == "CANCELED").then_some(()));
+    assert_eq!(cluster.get(&kept)["end-time"], -1);
+}

@@ -5,6 +5,7 @@ mod cluster;
 mod failure;
 mod figures;
 mod jobs;
+mod leases;
 mod operations;
 mod output;
 mod submit;
@@ -23,6 +24,7 @@ use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
 pub use self::failure::Failure;
+use self::leases::Leases;
 use self::operations::Operations;
 use crate::cluster::Cluster;
 
@@ -54,7 +56,9 @@ pub fn router(cluster: Cluster) -> Router {
         .route("/jobs/{job}/stop", post(operations::stop))
         .route("/jobs/{job}/rescaling", patch(operations::rescale))
         .route("/jobs/{job}/rescaling/{request}", get(operations::rescaling_status))
+        .route("/jobs/{job}/lease", patch(leases::renew))
         .layer(Extension(Operations::default()))
+        .layer(Extension(Leases::default()))
         .layer(middleware::map_response(failure::as_json))
         .with_state(cluster)
 }
@@ -70,7 +74,7 @@ pub fn router(cluster: Cluster) -> Router {
         jobs::job, jobs::state, jobs::plan, jobs::exceptions, jobs::table_value,
         checkpoints::checkpoints, figures::operators, figures::history, figures::samples,
         output::output, operations::cancel, operations::savepoint, operations::savepoint_status,
-        operations::stop, operations::rescale, operations::rescaling_status,
+        operations::stop, operations::rescale, operations::rescaling_status, leases::renew,
     )
 )]
 struct Description;

@@ -4,6 +4,9 @@ import { get, hasEnded, jobPath, pause, request } from "../../api.js";
 import { ResultTable } from "./table.js";
 
 const POLL_MS = 400;
+/** A hidden tab's timers may fire only once a minute. */
+const LEASE_SECONDS = 300;
+const RENEWAL_MS = 10_000;
 
 /** The latest run; `querychange` on the window says that it has changed. */
 export let current;
@@ -16,6 +19,7 @@ class Run {
   job;
   error;
   #submitted;
+  #renewalDue = 0;
 
   constructor(script, preview, earlier) {
     this.preview = preview;
@@ -38,7 +42,11 @@ class Run {
   /** Cancels a query, which nobody would read any more. A job that writes to a table runs on. */
   async release(options) {
     const job = this.job ?? (await this.#submitted.catch(() => null));
-    if (this.table.columns || job?.name === "select") await this.cancel(options);
+    if (this.#isQuery(job)) await this.cancel(options);
+  }
+
+  #isQuery(job) {
+    return Boolean(this.table.columns) || job?.name === "select";
   }
 
   async #follow() {
@@ -59,6 +67,11 @@ class Run {
   }
 
   async #poll(from) {
+    // A browser that crashes or goes offline cannot cancel its query.
+    if (this.#isQuery(this.job) && Date.now() >= this.#renewalDue) {
+      await request("PATCH", jobPath(this.job.jid, `/lease?seconds=${LEASE_SECONDS}`));
+      this.#renewalDue = Date.now() + RENEWAL_MS;
+    }
     this.job = await get(jobPath(this.job.jid));
     return get(jobPath(this.job.jid, `/output?from=${from}`));
   }
