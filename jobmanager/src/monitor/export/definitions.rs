@@ -74,7 +74,7 @@ pub const METRICS: &[Definition] = &[
         Operator(|it, _, _| Some(it.rows_out as f64))),
     counter("millrace.operator.rows.late", "Rows that came too late",
         Operator(|it, _, _| Some(it.late_rows as f64))),
-    counter("millrace.operator.rows.bad", "Rows sent to error_stream in this attempt",
+    counter("millrace.operator.rows.bad", "Rows sent to error_stream",
         Operator(|it, _, _| Some(it.bad_rows as f64))),
     gauge("millrace.operator.busy", "1", "The share of time that its busiest subtask works",
         Operator(|_, loads, _| loads.iter().map(|it| it.busy).reduce(f64::max))),
