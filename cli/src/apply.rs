@@ -111,7 +111,7 @@ impl<'a> Wanted<'a> {
                 Step::Keep(job) => return self.rescale(&mut client, job).await,
                 _ if !self.fits(&overview) => {
                     if !std::mem::replace(&mut told_to_wait, true) {
-                        eprintln!("Waiting for task managers with enough slots.");
+                        eprintln!("Waiting for enough free slots.");
                     }
                     tokio::time::sleep(PAUSE).await;
                 }
@@ -139,10 +139,14 @@ impl<'a> Wanted<'a> {
         connected
     }
 
+    /// Whether the other jobs leave enough slots, once they have given up all that they can.
     fn fits(&self, overview: &Overview) -> bool {
         let hosts = overview.task_managers.iter().flat_map(|host| &host.registration);
         let slots: u32 = hosts.filter(|host| !host.is_leaving).map(|host| host.slots).sum();
-        slots >= self.args.parallelism.unwrap_or(1)
+        let live = overview.jobs.iter().filter(|job| !job.state().has_ended());
+        let others = live.filter(|job| job.name != self.args.name);
+        let taken: u32 = others.map(|job| job.min_parallelism).sum();
+        slots.saturating_sub(taken) >= self.args.parallelism.unwrap_or(1)
     }
 
     async fn rescale(&self, client: &mut Client, job: &JobStatus) -> Result<String> {

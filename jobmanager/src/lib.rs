@@ -39,6 +39,7 @@ use tonic::transport::{Server, Uri};
 
 use self::cluster::Cluster;
 use self::group::{Group, Peers};
+pub use self::scheduler::has_committed;
 
 /// How to run a job manager.
 pub struct Config {

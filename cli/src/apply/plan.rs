@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use millrace_jobmanager::has_committed;
 use millrace_proto::{JobState, JobStatus};
 use sha2::{Digest, Sha256};
 
@@ -49,8 +50,7 @@ pub fn next<'a>(jobs: &'a [JobStatus], name: &str, revision: &Revision) -> Step<
             _ => Step::Cancel(job),
         };
     }
-    // A version without a checkpoint has committed nothing, and so does not count.
-    match versions.find(|job| job.state() == JobState::Finished || state_of(job).is_some()) {
+    match versions.find(|job| has_committed(job)) {
         Some(job) if job.state() == JobState::Finished && !job.was_stopped => Step::Nothing,
         earlier => Step::Submit(earlier),
     }

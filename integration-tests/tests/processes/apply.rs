@@ -75,3 +75,21 @@ fn a_script_waits_for_slots_and_a_mistake_in_it_stops_nothing() {
     let expected: Vec<_> = (1000..=9999).map(|n| format!("{{\"n\":{n}}}")).collect();
     assert!(sandbox.committed("out") == expected);
 }
+
+#[test]
+fn a_job_gets_anothers_spare_slots_and_is_not_stopped_for_a_version_without_room() {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::start(&sandbox, &[3]);
+    let script =
+        "CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '9');
+                  CREATE TABLE void (n INT) WITH ('connector' = 'blackhole');
+                  INSERT INTO void SELECT n FROM numbers;";
+    std::fs::write(sandbox.path("job.sql"), script).unwrap();
+    cluster.run("apply elastic job.sql --max-parallelism 16").succeeded();
+    cluster.run("apply fixed job.sql -p 2").succeeded();
+    assert_eq!(cluster.get("/jobs/elastic")["parallelism"], 1);
+
+    let larger = "apply fixed job.sql -p 3 -D execution.checkpointing.interval=1s --timeout 2s";
+    assert_eq!(cluster.run(larger).code, Some(3));
+    assert_eq!(cluster.get("/jobs/fixed")["state"], "RUNNING");
+}

@@ -6,6 +6,7 @@
 
 mod fleet;
 mod growth;
+mod history;
 mod job;
 mod placement;
 mod setbacks;
@@ -17,12 +18,10 @@ use millrace_runtime::control::{Completed, Update};
 use millrace_runtime::{Error, Result};
 
 use self::fleet::Fleet;
+pub use self::history::has_committed;
 use self::job::Job;
 use self::placement::Room;
 pub use self::placement::roomiest;
-
-/// How many ended jobs are remembered.
-const HISTORY: usize = 100;
 
 /// Something that happened. One that is stale or repeated changes nothing.
 #[derive(Debug, Clone, PartialEq)]
@@ -230,9 +229,7 @@ impl Scheduler {
     }
 
     fn forget_oldest(&mut self) -> Option<Command> {
-        let ends = self.jobs.iter().enumerate();
-        let ends: Vec<_> = ends.filter_map(|(i, job)| Some((job.status.ended_at?, i))).collect();
-        let &(_, oldest) = ends.iter().min().filter(|_| ends.len() > HISTORY)?;
+        let oldest = history::to_forget(&Vec::from_iter(self.jobs.iter().map(|job| &job.status)))?;
         Some(Command::Forget(self.jobs.remove(oldest).record()))
     }
 }

@@ -46,7 +46,8 @@ impl Scheduler {
         }
         let wanted = possible.saturating_sub(self.promised_besides(job)).min(max).max(min);
         let is_waiting = job.status.state() == JobState::Waiting;
-        if is_waiting || is_evicted || !(min..=max).contains(&parallelism) {
+        let must_yield = wanted < parallelism && self.is_a_job_waiting_for_spares();
+        if is_waiting || is_evicted || must_yield || !(min..=max).contains(&parallelism) {
             Room::Needs(fill(job, offers, wanted))
         } else if wanted > parallelism {
             Room::CouldUse(fill(job, offers, wanted))
@@ -57,7 +58,8 @@ impl Scheduler {
 
     /// Refuses to give a job more slots than it has or than nobody else has a claim to.
     pub(super) fn check_room(&self, job: &Job, needed: u32) -> Result<()> {
-        let room = total(&self.offers_to(job)).saturating_sub(self.promised_besides(job));
+        let within_reach = total(&self.offers_to(job)) + self.spares_for(job);
+        let room = within_reach.saturating_sub(self.promised_besides(job));
         if needed <= room.max(total(&job.status.workers)) {
             return Ok(());
         }
@@ -70,6 +72,30 @@ impl Scheduler {
             "too few slots: the job needs {needed}, and {room} of the cluster's {all} are free for \
              it. Add slots with `millrace taskmanager`, or {remedy}"
         )))
+    }
+
+    /// What others hold beyond their minimum, and would give up to a job that waits. Those that can
+    /// also run where it cannot are left out, since they might give up the wrong slots.
+    fn spares_for(&self, job: &Job) -> u32 {
+        if job.status.state() != JobState::Waiting {
+            return 0;
+        }
+        let mut foreign = self.task_managers();
+        foreign.retain(|host| !can_run(host, job.platform()));
+        let is_alike = |other: &&Job| !foreign.iter().any(|host| can_run(host, other.platform()));
+        let spare = |other: &Job| self.held_by(other).saturating_sub(other.status.min_parallelism);
+        self.jobs.iter().filter(is_alike).map(spare).sum()
+    }
+
+    fn is_a_job_waiting_for_spares(&self) -> bool {
+        let mut waiting = self.jobs.iter().filter(|job| job.status.state() == JobState::Waiting);
+        waiting.any(|job| self.check_room(job, job.status.min_parallelism).is_ok())
+    }
+
+    /// On task managers that stay.
+    fn held_by(&self, job: &Job) -> u32 {
+        let staying = self.fleet.connected().filter(|(_, host)| !host.is_leaving);
+        staying.map(|(id, _)| job.slots_on(id)).sum()
     }
 
     /// The slots that are free or the job's own, on each task manager that can run it. The largest
@@ -88,11 +114,8 @@ impl Scheduler {
 
     /// The slots that other jobs need and do not have, or are about to lose.
     fn promised_besides(&self, job: &Job) -> u32 {
-        let lacking = |other: &Job| {
-            let staying = self.fleet.connected().filter(|(_, host)| !host.is_leaving);
-            let held = staying.map(|(id, _)| other.slots_on(id)).sum();
-            other.status.min_parallelism.saturating_sub(held)
-        };
+        let lacking =
+            |other: &Job| other.status.min_parallelism.saturating_sub(self.held_by(other));
         let others = self.jobs.iter().filter(|other| other.status.id != job.status.id);
         others.filter(|other| !other.status.state().has_ended()).map(lacking).sum()
     }

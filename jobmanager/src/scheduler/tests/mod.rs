@@ -6,6 +6,7 @@ use rand::prelude::*;
 use self::world::{PLATFORMS, World, crash};
 use super::fleet::{ADOPTION_MS, RECONNECT_MS};
 use super::growth::SETTLE_MS;
+use super::history::HISTORY;
 use super::setbacks::{MAX_CRASHES, MAX_OWN_CRASHES};
 use super::*;
 
@@ -106,6 +107,27 @@ fn a_task_manager_that_comes_and_goes_is_trusted_ever_later() {
         assert_eq!(world.finish_move(&job), Some(1));
     }
     assert_eq!(world.status(&job).restarts, 0);
+}
+
+#[test]
+fn a_job_gives_up_its_spare_slots_only_to_one_that_can_then_start() {
+    let mut world = World::default();
+    world.join(4, PLATFORMS[0]);
+    let elastic = world.submit((1, 16), None).unwrap();
+    world.update(&elastic, Update::Running);
+    assert_eq!(world.submit((4, 4), None), None);
+    let fixed = world.submit((2, 2), Some(PLATFORMS[0])).unwrap();
+    assert_eq!(world.finish_move(&elastic), Some(2));
+    assert_eq!(world.status(&fixed).state(), JobState::Deploying);
+
+    // The loss of these slots leaves too few for the large job, whatever the others do.
+    let host = world.join(3, PLATFORMS[0]);
+    let large = world.submit((3, 3), None).unwrap();
+    world.disconnect(host);
+    world.wait();
+    world.end(&large, Ending::Aborted);
+    assert_eq!(world.status(&large).state(), JobState::Waiting);
+    assert_eq!(world.finish_move(&elastic), None);
 }
 
 #[test]

@@ -175,7 +175,12 @@ impl World {
         let record = JobRecord { status, platform, lineage: id.clone(), ..JobRecord::default() };
         self.deliver(Event::Tick);
         self.offer(Event::Submitted(Box::new(record))).ok()?;
-        assert!(self.attempts.contains_key(&id), "an admitted job does not start");
+        let has_spares = |(job, attempt): (&String, &Attempt)| {
+            let held: u32 = self.hosts.keys().map(|host| attempt.slots_on(host)).sum();
+            held > self.status(job).min_parallelism
+        };
+        let can_start = self.attempts.contains_key(&id) || self.attempts.iter().any(has_spares);
+        assert!(can_start, "an admitted job does not start");
         Some(id)
     }
 
