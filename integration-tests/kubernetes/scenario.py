@@ -81,6 +81,13 @@ def upgrade(release: Release, values: dict[str, Any]) -> None:
     assert release.cluster.get(TASK_MANAGERS)["spec"]["replicas"] == 1, "it stays as it was scaled"
     assert release.secrets() == secrets, "the token and the certificates survive"
     assert len(release.jobs("numbers")) == 1, "a job that has not changed is not submitted again"
+    assert "CREATE TABLE" not in json.dumps(release.cluster.get("configmaps,jobs")), "a script is secret"
+    try:
+        release.deploy({**values, "checkpoints": {"volume": {"existingClaim": "another"}}})
+    except CommandFailed as refusal:
+        assert "must stay the claim" in str(refusal), refusal
+    else:
+        raise AssertionError("the chart replaces the volume that holds the state")
 
 
 def check_output(release: Release, executables: Path, work: Path) -> None:

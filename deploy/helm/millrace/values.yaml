@@ -28,7 +28,7 @@ tls:
   # A secret with ca.crt, tls.crt and tls.key, for the DNS name millrace.internal. By default one
   # is generated, and kept across upgrades.
   existingSecret: ""
-  # Further DNS names for the generated certificate.
+  # Further DNS names for the generated certificate. They count only when it is generated.
   hosts: []
 
 jobManager:

@@ -17,6 +17,10 @@
 {{- if ne $members (toString $.Values.jobManager.replicas) }}
 {{- fail (printf "jobManager.replicas must stay %s. For another size, install a new release and move the jobs there by savepoints" $members) }}
 {{- end }}
+{{- $claim := index .metadata.annotations "millrace/shared-claim" }}
+{{- if and $claim (ne $claim (include "millrace.sharedClaim" $)) }}
+{{- fail (printf "checkpoints.volume must stay the claim %s, which holds the jobs' state. For another place, install a new release and move the jobs there by savepoints" $claim) }}
+{{- end }}
 {{- end }}
 
 {{- range $name, $job := .Values.jobs }}

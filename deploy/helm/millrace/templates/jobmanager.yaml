@@ -10,6 +10,7 @@ metadata:
     {{- include "millrace.labels" $component | nindent 4 }}
   annotations:
     millrace/members: {{ quote $values.replicas }}
+    millrace/shared-claim: {{ include "millrace.sharedClaim" . | quote }}
 spec:
   replicas: {{ $values.replicas }}
   serviceName: {{ $name }}-members

@@ -15,14 +15,15 @@
 {{- with $values.args }}{{ $args = concat $args (list "--") . }}{{ end }}
 {{- if $values.sql }}
 ---
+# A script may hold passwords.
 apiVersion: v1
-kind: ConfigMap
+kind: Secret
 metadata:
   name: {{ $name }}
   labels:
     {{- include "millrace.labels" $component | nindent 4 }}
 data:
-  job.sql: {{ toJson $values.sql }}
+  job.sql: {{ b64enc $values.sql | quote }}
 {{- end }}
 ---
 apiVersion: batch/v1
@@ -68,6 +69,6 @@ spec:
         {{- include "millrace.volumes" $ | nindent 8 }}
         {{- if $values.sql }}
         - name: script
-          configMap: {name: {{ $name }}}
+          secret: {secretName: {{ $name }}}
         {{- end }}
 {{- end }}
