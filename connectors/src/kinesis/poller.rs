@@ -70,14 +70,23 @@ pub(super) struct Poller {
     pub limit: u16,
 }
 
+/// What is known of how near a poller is to the records that Kinesis deletes.
+struct Retention {
+    /// The stream keeps records for at least this long.
+    millis: Timestamp,
+    /// A page has ended at a record that young. The first ones of a backfill may not.
+    was_within: bool,
+}
+
 impl Poller {
     /// Sends pages until the shard ends or its reader has gone.
     pub async fn run(mut self, pages: &Sender<Result<Page>>) -> Result<()> {
         let (mut iterator, mut outage) = (None, Outage::default());
+        let mut retention = Retention { millis: LEAST_RETENTION, was_within: false };
         // Room comes first, so that at most one page waits.
         while let (false, Ok(room)) = (self.position.has_ended, pages.reserve().await) {
             let asked = Instant::now();
-            match self.next_page(&mut iterator).await {
+            match self.next_page(&mut iterator, &mut retention).await {
                 Ok(Some(page)) => {
                     room.send(Ok(page));
                     outage = Outage::default();
@@ -91,7 +100,12 @@ impl Poller {
     }
 
     /// `None` if the iterator had expired, as it does in five minutes of back pressure.
-    async fn next_page(&mut self, iterator: &mut Option<String>) -> Result<Option<Page>> {
+    async fn next_page(
+        &mut self,
+        iterator: &mut Option<String>,
+        retention: &mut Retention,
+    ) -> Result<Option<Page>> {
+        self.check_retention(retention, iterator.is_none()).await?;
         let current = match iterator {
             Some(current) => current,
             None => iterator.insert(self.new_iterator().await?),
@@ -124,7 +138,6 @@ impl Poller {
     }
 
     async fn new_iterator(&self) -> Result<String> {
-        self.check_retention().await?;
         let stream = self.connection.stream();
         let request = self.connection.client().await?.get_shard_iterator().shard_id(&self.shard);
         let request = request.set_stream_name(stream.plain_name()).set_stream_arn(stream.arn());
@@ -152,9 +165,12 @@ impl Poller {
     }
 
     /// Kinesis itself would go on at the oldest record that it has left, and say nothing.
-    async fn check_retention(&self) -> Result<()> {
-        let age = self.position.complete_until.map_or(0, |until| time::now() - until);
-        if age <= LEAST_RETENTION {
+    async fn check_retention(&self, retention: &mut Retention, resumes: bool) -> Result<()> {
+        let Some(age) = self.position.complete_until.map(|until| time::now() - until) else {
+            return Ok(());
+        };
+        if age <= retention.millis {
+            retention.was_within = true;
             return Ok(());
         }
         let stream = self.connection.stream();
@@ -163,7 +179,10 @@ impl Poller {
             request.set_stream_name(stream.plain_name()).set_stream_arn(stream.arn()).send().await;
         let answer = answer.map_err(|error| self.connection.explain("describe", &error))?;
         let hours = answer.stream_description_summary.map_or(0, |it| it.retention_period_hours);
-        if age <= Timestamp::from(hours) * HOUR {
+        retention.millis = Timestamp::from(hours) * HOUR;
+        let is_within = age <= retention.millis;
+        retention.was_within |= is_within;
+        if is_within || !(resumes || retention.was_within) {
             return Ok(());
         }
         Err(Error::Invalid(format!(

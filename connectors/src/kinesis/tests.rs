@@ -107,6 +107,19 @@ fn a_position_that_is_older_than_the_stream_keeps_records_is_an_error() {
 }
 
 #[test]
+fn a_reader_may_start_beyond_what_the_stream_keeps_but_not_fall_behind_it() {
+    let kinesis = StandIn::start();
+    kinesis.append("a", 0..28);
+    for (last_of_page, hours) in [(6, 49), (13, 47), (20, 49)] {
+        kinesis.state.lock().shards.get_mut("a").unwrap().records[last_of_page].0 -=
+            hours * 3_600_000;
+    }
+    let mut reader = source(&kinesis, Start::TrimHorizon).open("a", None).unwrap();
+    (0..3).for_each(|_| assert_eq!(next(&mut *reader, 7).unwrap().len(), 7));
+    assert!(next(&mut *reader, 7).unwrap_err().to_string().contains("49 hours back"));
+}
+
+#[test]
 fn a_missing_stream_is_an_error_that_will_repeat() {
     let error = source(&StandIn::start(), Start::Latest).splits(&Listing::first(1)).unwrap_err();
     assert!(
