@@ -8,8 +8,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new("dashboard");
     let mut table = String::new();
     for path in files_under(root)? {
-        let (name, file) = (path.strip_prefix(root)?, std::path::absolute(&path)?);
-        writeln!(table, "({name:?}, include_bytes!({file:?})),")?;
+        // Clones that share a build cache share this listing, so it names none of them.
+        let file = format!(r#"concat!(env!("CARGO_MANIFEST_DIR"), "/", {path:?})"#);
+        writeln!(table, "({:?}, include_bytes!({file})),", path.strip_prefix(root)?)?;
     }
     let listing = Path::new(&std::env::var("OUT_DIR")?).join("dashboard.rs");
     Ok(std::fs::write(listing, format!("&[{table}]"))?)
