@@ -34,12 +34,13 @@ lint: setup $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
 
-# Takes about an hour, nearly all of it Flink's. Needs a JDK 17.
+# Takes over two hours, nearly all of it Flink's. Needs a JDK 17.
 bench: build servers $(VENV)/installed
 	benchmarks/race_compiled.py
 	benchmarks/race_operators.py
 	benchmarks/spill.py
-	benchmarks/race_sql.py --millrace target/release/millrace
+	benchmarks/race_sql.py
+	benchmarks/race_width.py
 	benchmarks/formats.py
 	benchmarks/growth.py
 	benchmarks/logs.py
