@@ -6,6 +6,7 @@ mod emit;
 mod fold;
 mod function;
 mod kinds;
+mod panes;
 #[cfg(test)]
 mod tests;
 mod trigger;

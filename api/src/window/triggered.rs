@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_runtime::time::{self, Calendar, Timestamp};
-use millrace_runtime::window::{SESSION_GRACE, Windows as Cut, check_time};
-use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use millrace_runtime::time;
+use millrace_runtime::window::{Windows as Cut, check_time};
 
 use super::fold::{Aggregating, Collecting, Fold, Reducing};
-use super::function::instants;
-use super::trigger::Timers;
-use super::{Firing, Trigger, TriggerContext, Verdict, Windowed, WindowedStream};
-use crate::{Aggregate, Context, Data, Result, Stored, Stream, Timer};
+use super::panes::{Arrival, Pane, Rules};
+use super::{Firing, Trigger, Windowed, WindowedStream};
+use crate::{Aggregate, Context, Data, Stored, Stream, Timer};
 
 /// Windows with a [`Trigger`] or with allowed lateness, each of which may give several results.
 /// Rows are not combined ahead of the shuffle, and overlapping windows share nothing.
@@ -83,6 +80,10 @@ impl<K: Stored, T: Stored, G: Trigger<T>> TriggeredWindows<K, T, G> {
         let layout =
             format!("{} in {cut} in {} kept for {lateness} ms", fold.kind(), calendar.name());
         let state = process.value::<Vec<Pane<F::Accumulator, G::State>>>(&*layout);
+        // Rows wait here, in order of their watermarks, until time has reached those. Only then is it
+        // known, whatever the pace of other splits, which sessions were closed for them.
+        let parked =
+            matches!(cut, Cut::Session(_)).then(|| process.value::<Vec<(Arrival, T)>>("parked"));
         let late_rows = windows.late_rows.map(|side| process.side_output(&side));
         let rules = Arc::new(Rules { cut, calendar, lateness, trigger, fold });
         let timer_rules = rules.clone();
@@ -94,179 +95,39 @@ impl<K: Stored, T: Stored, G: Trigger<T>> TriggeredWindows<K, T, G> {
             .on_timer(move |context, timer| {
                 let mut panes = state.take(context)?.unwrap_or_default();
                 timer_rules.on_timer(context, &mut panes, timer)?;
+                if let (Some(parked), Timer::EventTime(now)) = (parked, timer)
+                    && let Some(mut rows) = parked.take(context)?
+                {
+                    let due = rows.partition_point(|(arrival, _)| arrival.watermark <= now);
+                    for (arrival, row) in rows.drain(..due) {
+                        timer_rules.on_row(context, &mut panes, (arrival, now), &row)?;
+                    }
+                    if !rows.is_empty() {
+                        parked.set(context, rows)?;
+                    }
+                }
                 store(context, panes)
             })
             .on_row(move |context, row| {
+                let (time, watermark) = (check_time(context.time())?, context.row_watermark());
+                let (arrival, now) = (Arrival { time, watermark }, context.watermark());
+                if let (Some(parked), Cut::Session(gap)) = (parked, cut)
+                    && watermark > now
+                    && !rules.has_expired(time + gap, watermark)
+                {
+                    context.set_timer(Timer::EventTime(watermark))?;
+                    return parked.update(context, |rows| {
+                        let rows = rows.get_or_insert_default();
+                        let place = rows.partition_point(|(it, _)| it.watermark <= watermark);
+                        rows.insert(place, (arrival, row));
+                    });
+                }
                 let mut panes = state.take(context)?.unwrap_or_default();
-                if !rules.on_row(context, &mut panes, &row)? {
+                if !rules.on_row(context, &mut panes, (arrival, now), &row)? {
                     context.count_late_row(&row);
                     late_rows.map_or(Ok(()), |side| context.emit_to(side, row))?;
                 }
                 store(context, panes)
             })
-    }
-}
-
-/// One window of one key. A key's panes are in the order of their ends.
-#[derive(Clone, Serialize, Deserialize)]
-struct Pane<A, S> {
-    start: Timestamp,
-    end: Timestamp,
-    accumulator: Option<A>,
-    trigger: S,
-    timers: Timers,
-}
-
-struct Rules<F, G> {
-    cut: Cut,
-    calendar: Calendar,
-    lateness: i64,
-    trigger: G,
-    fold: F,
-}
-
-type PaneOf<T, F, G> = Pane<<F as Fold<T>>::Accumulator, <G as Trigger<T>>::State>;
-type Out<'a, 'b, K, T, F> = &'a mut Context<'b, K, Windowed<K, <F as Fold<T>>::Output>>;
-
-impl<F, G> Rules<F, G> {
-    fn grace(&self) -> i64 {
-        if matches!(self.cut, Cut::Aligned(_)) { 0 } else { SESSION_GRACE }
-    }
-
-    /// The watermark at which the window ending at `end` is dropped.
-    fn expiry(&self, end: Timestamp) -> Timestamp {
-        (end - 1 + self.grace()).saturating_add(self.lateness)
-    }
-
-    /// Says whether the row got into all its windows.
-    fn on_row<K: Stored, T>(
-        &self,
-        context: Out<'_, '_, K, T, F>,
-        panes: &mut Vec<PaneOf<T, F, G>>,
-        row: &T,
-    ) -> Result<bool>
-    where
-        F: Fold<T>,
-        G: Trigger<T>,
-    {
-        let (time, watermark) = (check_time(context.time())?, context.row_watermark());
-        let windows: SmallVec<[_; 4]> = match self.cut {
-            Cut::Aligned(windows) => {
-                let windows = windows.containing(check_time(self.calendar.wall_time(time))?);
-                windows.map(|window| instants(self.calendar, window)).collect()
-            }
-            Cut::Session(gap) | Cut::Stagger(gap) => smallvec![(time, time.saturating_add(gap))],
-        };
-        let mut is_on_time = true;
-        for (start, end) in windows {
-            if self.expiry(end) - self.grace() <= watermark {
-                is_on_time = false;
-                continue;
-            }
-            let mut pane = Pane {
-                start,
-                end,
-                accumulator: None,
-                trigger: Default::default(),
-                timers: Timers::new(),
-            };
-            let is_part = |other: &mut PaneOf<T, F, G>| match self.cut {
-                // When clocks go forward, two windows can end at one instant.
-                Cut::Aligned(_) => (other.start, other.end) == (start, end),
-                _ => other.start <= end && start <= other.end && self.expiry(other.end) > watermark,
-            };
-            let from = panes.partition_point(|other| other.end < start);
-            let mut timed_end = None;
-            for part in panes.extract_if(from.., is_part).collect::<SmallVec<[_; 1]>>() {
-                timed_end = Some(part.end);
-                self.absorb(&mut pane, part)?;
-            }
-            self.fold.add(&mut pane.accumulator, row)?;
-            if timed_end != Some(pane.end) {
-                context.set_timer(Timer::EventTime(self.expiry(pane.end)))?;
-            }
-            self.consult(context, &mut pane, |state, window| {
-                self.trigger.on_row(state, row, window)
-            })?;
-            panes.insert(panes.partition_point(|other| other.end < pane.end), pane);
-        }
-        Ok(is_on_time)
-    }
-
-    fn absorb<T>(&self, pane: &mut PaneOf<T, F, G>, part: PaneOf<T, F, G>) -> Result<()>
-    where
-        F: Fold<T>,
-        G: Trigger<T>,
-    {
-        (pane.start, pane.end) = (pane.start.min(part.start), pane.end.max(part.end));
-        pane.timers.extend(part.timers);
-        match (&mut pane.accumulator, part.accumulator) {
-            (Some(own), Some(other)) => self.fold.merge(own, &other)?,
-            (own, other) => *own = own.take().or(other),
-        }
-        match self.cut {
-            Cut::Aligned(_) => pane.trigger = part.trigger,
-            _ => self.trigger.merge(&mut pane.trigger, part.trigger),
-        }
-        Ok(())
-    }
-
-    fn on_timer<K: Stored, T>(
-        &self,
-        context: Out<'_, '_, K, T, F>,
-        panes: &mut Vec<PaneOf<T, F, G>>,
-        timer: Timer,
-    ) -> Result<()>
-    where
-        F: Fold<T>,
-        G: Trigger<T>,
-    {
-        for pane in panes.iter_mut() {
-            if pane.timers.contains(&timer) {
-                pane.timers.retain(|set| *set != timer);
-                self.consult(context, pane, |state, window| {
-                    self.trigger.on_timer(state, timer, window)
-                })?;
-            }
-        }
-        if let Timer::EventTime(time) = timer {
-            panes.retain(|pane| self.expiry(pane.end) > time);
-        }
-        Ok(())
-    }
-
-    /// Asks the trigger, sets the timers that it wants, and carries out its verdict.
-    fn consult<K: Stored, T>(
-        &self,
-        context: Out<'_, '_, K, T, F>,
-        pane: &mut PaneOf<T, F, G>,
-        ask: impl FnOnce(&mut G::State, &mut TriggerContext<'_>) -> Verdict,
-    ) -> Result<()>
-    where
-        F: Fold<T>,
-        G: Trigger<T>,
-    {
-        let (start, end, known_timers) = (pane.start, pane.end, pane.timers.len());
-        let mut window = TriggerContext {
-            window: start..end,
-            closes_at: end - 1 + self.grace(),
-            watermark: context.watermark(),
-            now: context.now(),
-            timers: &mut pane.timers,
-        };
-        let verdict = ask(&mut pane.trigger, &mut window);
-        pane.timers[known_timers..].iter().try_for_each(|&timer| context.set_timer(timer))?;
-        let fired = match verdict {
-            Verdict::Continue => None,
-            Verdict::Fire => pane.accumulator.clone(),
-            Verdict::FireAndPurge => pane.accumulator.take(),
-            Verdict::Purge => pane.accumulator.take().and(None),
-        };
-        if let Some(accumulator) = fired {
-            let result =
-                Windowed { key: context.key()?, start, end, value: self.fold.result(accumulator)? };
-            context.emit_at(result, end - 1);
-        }
-        Ok(())
     }
 }

@@ -81,6 +81,21 @@ fn early_results_of_sessions_end_as_the_final_ones() {
 }
 
 #[test]
+fn rows_behind_their_watermark_join_the_same_sessions_with_a_trigger_as_without() {
+    for (_, splits, stages) in cases(16) {
+        let sessions = |rows| windowed(rows, Sessions::with_gap(millis(6)));
+        let outcome = |describe: &dyn Fn(Stream<Row>) -> Stream<Contents>| {
+            let (results, late_rows) = run(splits.clone(), &stages, describe).unwrap();
+            (sorted(results.concat()), late_rows)
+        };
+        assert_eq!(
+            outcome(&|rows| sessions(rows).trigger(Firing::default()).aggregate("s", Numbers)),
+            outcome(&|rows| sessions(rows).aggregate("s", Numbers))
+        );
+    }
+}
+
+#[test]
 fn each_mode_emits_when_it_says() {
     let outputs = |mode| {
         let mut job = TestJob::with_event_time(move |rows: Stream<u8>| {
