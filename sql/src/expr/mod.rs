@@ -25,6 +25,7 @@ mod evaluate;
 mod functions;
 mod library;
 mod planner;
+mod provider;
 mod shapes;
 mod syntax;
 #[cfg(test)]
@@ -37,7 +38,9 @@ pub use compile::{Compiled, compile};
 pub use describe::describe;
 pub use evaluate::EvalError;
 pub use library::Library;
+pub(crate) use provider::Provider;
 pub use shapes::{
     field_access, floor_to, integer_literal, interval_millis, period_of, time_offset,
 };
-pub use syntax::{Interval, interval_value, parse_prefix, rewrite};
+use syntax::rewrite;
+pub use syntax::{Interval, interval_value, parse_prefix};

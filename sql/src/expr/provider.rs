@@ -10,9 +10,9 @@ use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast;
 
-use crate::expr::{Library, rewrite};
+use super::{Library, rewrite};
 
-pub(super) struct Provider {
+pub(crate) struct Provider {
     pub library: Library,
     options: ConfigOptions,
 }

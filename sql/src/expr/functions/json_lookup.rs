@@ -63,13 +63,11 @@ fn search(args: &Args, mut each: impl FnMut(Found) -> Outcome<()>) -> Outcome<()
         };
         let path = memo.get(path, Path::new)?;
         let nothing = Found::Nothing(if path.lax { ON_EMPTY } else { ON_ERROR });
-        each(match Json::parse(document) {
-            Some(document) if path.is_plural() => Found::Several(path.find_all(document)),
-            Some(document) => {
-                path.find_one(document).filter(|json| !json.is_null()).map_or(nothing, Found::One)
-            }
-            None => nothing,
-        })?;
+        let found = match path.is_plural() {
+            true => Json::parse(document).map(|document| Found::Several(path.find_all(document))),
+            false => path.find_one(document).filter(|json| !json.is_null()).map(Found::One),
+        };
+        each(found.unwrap_or(nothing))?;
     }
     Ok(())
 }

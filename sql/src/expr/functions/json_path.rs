@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
 use crate::expr::binding::Outcome;
 
@@ -172,50 +173,112 @@ impl Path {
         self.steps.iter().any(|step| matches!(step, Step::Every))
     }
 
-    /// The value at a path that is not plural.
-    pub fn find_one<'a>(&self, document: Json<'a>) -> Option<Json<'a>> {
-        self.steps.iter().try_fold(document, |json, step| step.child(json))
+    /// The value at a path that is not plural, if `document` is well-formed.
+    pub fn find_one<'a>(&self, document: &'a str) -> Option<Json<'a>> {
+        Descent(&self.steps).through(document)
     }
 
     pub fn find_all<'a>(&self, document: Json<'a>) -> Vec<Json<'a>> {
         self.steps.iter().fold(vec![document], |found, step| match step {
             Step::Every => found.into_iter().flat_map(Json::children).collect(),
-            _ => found.into_iter().filter_map(|json| step.child(json)).collect(),
+            _ => found
+                .into_iter()
+                .filter_map(|json| Descent(std::slice::from_ref(step)).through(json.0))
+                .collect(),
         })
     }
 }
 
-impl Step {
-    fn child<'a>(&self, json: Json<'a>) -> Option<Json<'a>> {
-        match self {
-            Self::Member(name) if json.is_object() => {
-                serde_json::Deserializer::from_str(json.0).deserialize_map(Member(name)).ok()?
-            }
-            Self::Element(index) => {
-                let elements = json.elements();
-                let index = if *index < 0 { index + elements.len() as i64 } else { *index };
-                elements.get(usize::try_from(index).ok()?).copied()
-            }
-            _ => None,
+/// Follows steps into a value in the one pass that also checks it.
+#[derive(Clone, Copy)]
+struct Descent<'s>(&'s [Step]);
+
+impl Descent<'_> {
+    fn through(self, text: &str) -> Option<Json<'_>> {
+        let mut reader = serde_json::Deserializer::from_str(text);
+        self.deserialize(&mut reader).ok()?.filter(|_| reader.end().is_ok())
+    }
+}
+
+impl<'a> DeserializeSeed<'a> for Descent<'_> {
+    type Value = Option<Json<'a>>;
+
+    fn deserialize<D: Deserializer<'a>>(self, value: D) -> Result<Self::Value, D::Error> {
+        match self.0 {
+            [] => <&RawValue>::deserialize(value).map(|raw| Some(Json(raw.get()))),
+            _ => value.deserialize_any(self),
         }
     }
 }
 
-/// Picks the last member with this name out of an object, without collecting the others.
-struct Member<'n>(&'n str);
+/// Scalars have nothing to descend into.
+macro_rules! dead_ends {
+    ($($visit:ident($($kind:ty)?)),*) => {
+        $(fn $visit<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })*
+    };
+}
 
-impl<'a> Visitor<'a> for Member<'_> {
+impl<'a> Visitor<'a> for Descent<'_> {
     type Value = Option<Json<'a>>;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("an object")
+        formatter.write_str("JSON")
     }
 
+    dead_ends!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    /// Of members with the same name, the last counts.
     fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some((Key(key), value)) = members.next_entry::<Key, &RawValue>()? {
-            found = (key == self.0).then(|| Json(value.get())).or(found);
+        while let Some(Key(key)) = members.next_key()? {
+            match self.0 {
+                [Step::Member(name), rest @ ..] if *name == key => {
+                    found = members.next_value_seed(Descent(rest))?;
+                }
+                _ => _ = members.next_value::<IgnoredAny>()?,
+            }
         }
         Ok(found)
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let mut elements = SmallVec::<[&RawValue; 8]>::new();
+        while let Some(element) = items.next_element()? {
+            elements.push(element);
+        }
+        let [Step::Element(index), rest @ ..] = self.0 else { return Ok(None) };
+        let index = if *index < 0 { index + elements.len() as i64 } else { *index };
+        let element = usize::try_from(index).ok().and_then(|index| elements.get(index));
+        Ok(element.and_then(|element| Descent(rest).through(element.get())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_finds_its_value_only_in_a_well_formed_document() {
+        let cases = [
+            ("$.a.b", r#"{"a": 1, "a": {"b": [2]}, "c": 3}"#, Some("[2]")),
+            ("$.a.b", r#"{"a": {"b": 1}, "a": null}"#, None),
+            ("$.a[-1].b", r#" {"a": [0, {"b": 1e999}]} "#, Some("1e999")),
+            ("$.a[2]", r#"{"a": [0, 1]}"#, None),
+            ("$[0]", r#"{"0": 1}"#, None),
+            ("$.a", r#"{"a": 1, "b": }"#, None),
+            ("$.a", r#"{"a": 1} 2"#, None),
+            ("$", " true ", Some("true")),
+        ];
+        for (path, document, expected) in cases {
+            let found = Path::new(path).unwrap().find_one(document);
+            assert_eq!(found.map(|json| json.0), expected, "{path} in {document}");
+        }
     }
 }

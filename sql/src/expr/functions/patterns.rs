@@ -1,6 +1,8 @@
 //! `LIKE`, `SIMILAR TO` and regular expressions.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::ThreadId;
 
 use arrow::array::{ArrayRef, Scalar, StringArray};
 use arrow::compute::kernels::comparison::{ilike, like};
@@ -27,9 +29,10 @@ pub(super) const FUNCTIONS: Functions = &[
     ("str_to_map", str_to_map),
 ];
 
-/// Compiled expressions, kept from batch to batch. Each thread that runs the kernel has its own.
+/// Compiled expressions, kept from batch to batch. Each thread that runs the kernel has its own,
+/// since an expression takes a lock for every search by any thread but its first.
 #[derive(Default)]
-struct Matchers(Mutex<Vec<Memo<Matcher>>>);
+struct Matchers(Mutex<HashMap<ThreadId, Memo<Matcher>>>);
 
 impl Matchers {
     /// Runs `kernel` with a memo that is primed with the argument at `index`.
@@ -41,12 +44,13 @@ impl Matchers {
         kernel: impl FnOnce(&mut Memo<Matcher>) -> Outcome<ArrayRef>,
     ) -> Outcome<ArrayRef> {
         let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut memo = idle().pop().unwrap_or_else(Memo::new);
+        let thread = std::thread::current().id();
+        let mut memo = idle().remove(&thread).unwrap_or_else(Memo::new);
         if let Some(pattern) = Text::read(args.value(index)?)?.constant() {
             memo.get(pattern, make)?;
         }
         let result = kernel(&mut memo);
-        idle().push(memo);
+        idle().insert(thread, memo);
         result
     }
 }

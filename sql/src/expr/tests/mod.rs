@@ -8,16 +8,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
 use chrono_tz::Tz;
-use datafusion_common::config::ConfigOptions;
-use datafusion_common::{DFSchema, Result, TableReference, plan_err};
-use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
-use datafusion_sql::planner::{PlannerContext, SqlToRel};
+use datafusion_common::DFSchema;
+use datafusion_expr::Expr;
 use sqlparser::dialect::Dialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::{Library, cast_array, compile, parse_prefix, rewrite};
+use super::{Library, Provider, cast_array, compile, parse_prefix};
 
 #[derive(Debug)]
 struct Scalars;
@@ -42,8 +39,7 @@ impl Dialect for Scalars {
 /// A table of test columns in a job whose zone has daylight saving time.
 struct Table {
     batch: RecordBatch,
-    library: Library,
-    options: ConfigOptions,
+    provider: Provider,
 }
 
 impl Table {
@@ -55,11 +51,7 @@ impl Table {
         let columns = columns.into_iter().map(|(_, column)| column).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(schema, columns, &options).unwrap();
-        Self {
-            batch,
-            library: Library::new(Tz::America__Los_Angeles),
-            options: ConfigOptions::new(),
-        }
+        Self { batch, provider: Provider::new(Library::new(Tz::America__Los_Angeles)) }
     }
 
     fn schema(&self) -> DFSchema {
@@ -68,12 +60,9 @@ impl Table {
 
     fn plan(&self, sql: &str) -> Result<Expr, String> {
         let mut parser = Parser::new(&Scalars).try_with_sql(sql).unwrap();
-        let mut expr = parser.parse_expr().map_err(|error| error.to_string())?;
+        let expr = parser.parse_expr().map_err(|error| error.to_string())?;
         parser.expect_token(&Token::EOF).map_err(|error| error.to_string())?;
-        rewrite(&mut expr).map_err(|error| error.to_string())?;
-        let planned =
-            SqlToRel::new(self).sql_to_expr(expr, &self.schema(), &mut PlannerContext::new());
-        planned.map_err(|error| error.to_string())
+        self.provider.plan(expr, &self.schema()).map_err(|error| error.to_string())
     }
 
     fn evaluate(&self, sql: &str) -> Result<ArrayRef, String> {
@@ -93,59 +82,5 @@ impl Table {
         let texts = cast_array(&self.evaluate(sql).unwrap(), &DataType::Utf8).unwrap();
         let texts = texts.as_string::<i32>().iter().map(|text| text.unwrap_or("NULL"));
         texts.collect::<Vec<_>>().join(" ")
-    }
-}
-
-impl ContextProvider for Table {
-    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
-        plan_err!("no table {name}")
-    }
-
-    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        self.library.expr_planners()
-    }
-
-    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(self.library.type_planner())
-    }
-
-    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.library.scalar(name)
-    }
-
-    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
-        None
-    }
-
-    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        self.library.aggregate(name)
-    }
-
-    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
-        self.library.window(name)
-    }
-
-    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
-        None
-    }
-
-    fn options(&self) -> &ConfigOptions {
-        &self.options
-    }
-
-    fn udf_names(&self) -> Vec<String> {
-        self.library.scalar_names()
-    }
-
-    fn higher_order_function_names(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn udaf_names(&self) -> Vec<String> {
-        self.library.aggregate_names()
-    }
-
-    fn udwf_names(&self) -> Vec<String> {
-        self.library.window_names()
     }
 }

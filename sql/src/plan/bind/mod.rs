@@ -16,7 +16,6 @@ mod insert;
 mod join;
 mod over;
 mod pivot;
-mod provider;
 mod query;
 mod scope;
 mod select;
@@ -35,13 +34,12 @@ use datafusion_common::{Column, DFSchema, DFSchemaRef};
 use datafusion_expr::{Expr, ExprSchemable, Filter, LogicalPlan, Projection};
 use sqlparser::ast::Cte;
 
-use self::provider::Provider;
 pub(crate) use self::scope::Relation;
 use self::scope::{Named, Scope};
 use self::subquery::with_sought_values;
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::expr::Library;
+use crate::expr::{Library, Provider};
 use crate::syntax::Options;
 
 /// Parts a column's written name from the number that makes it unique.
