@@ -1,21 +1,20 @@
-//! The state and the firing of tumbling, hopping and cumulating windows.
+//! The state of tumbling, hopping and cumulating windows.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::blocks::{Blocks, Merged};
+use super::firing::Firing;
 use super::load::Load;
 use super::{
-    Accumulators, Aligned, Closed, Partials, RowsByTime, Window, WindowFunction, WindowSpec,
-    check_time,
+    Accumulators, Aligned, Partials, RowsByTime, Window, WindowFunction, WindowSpec, check_time,
 };
 use crate::Result;
-use crate::batch::{BATCH_ROWS, Batch};
+use crate::batch::Batch;
 use crate::exchange::Keyed;
 use crate::keys::Keys;
 use crate::operator::{Context, LateRows, Operator, Output};
-use crate::state::{Cache, Scopes, Slot, Table, Values};
+use crate::state::{Cache, Scopes, Slot, Table};
 use crate::time::{NO_WATERMARK, Timestamp};
 
 pub(super) struct AlignedWindows<F: WindowFunction> {
@@ -23,9 +22,9 @@ pub(super) struct AlignedWindows<F: WindowFunction> {
     windows: Aligned,
     /// By the slice's end: rows that count in every window that holds them.
     slices: Scopes<F::Accumulators>,
-    blocks: Blocks<F::Accumulators>,
     /// By the window's end: rows that count in some windows only, or that cannot be combined.
     singles: Scopes<F::Accumulators>,
+    firing: Firing<F>,
     /// In wall time. Every window that it closes has fired.
     watermark: Timestamp,
     late_rows: LateRows,
@@ -35,7 +34,7 @@ impl<F: WindowFunction> AlignedWindows<F> {
     pub fn open(spec: Arc<WindowSpec<F>>, windows: Aligned, context: &Context<'_>) -> Result<Self> {
         Ok(Self {
             slices: Scopes::open(context.store(), "slices", spec.function.accumulators())?,
-            blocks: Blocks::new(windows),
+            firing: Firing::new(spec.clone(), windows, context.buffer_budget),
             singles: Scopes::open(context.store(), "singles", spec.function.accumulators())?,
             watermark: spec.calendar.wall_watermark(context.restored_watermark()),
             late_rows: context.late_rows(),
@@ -119,69 +118,11 @@ impl<F: WindowFunction> AlignedWindows<F> {
                 self.slices.drop_through(end)?;
             }
         }
-        if sliced.is_none() {
-            self.blocks.evict();
+        if sliced.is_none() && self.windows.overlap() > 1 {
+            self.firing.caches().into_iter().for_each(Cache::evict);
         }
         let single = self.singles.first().and_then(|end| self.windows.first_ending_after(end - 1));
         Ok(sliced.into_iter().chain(single).min_by_key(|window| window.end))
-    }
-
-    async fn fire(&mut self, window: Window, out: &mut Output) -> Result<()> {
-        let time = self.spec.calendar.closing_instant(window.end);
-        let function = &self.spec.function;
-        let mut emit = async |keys: &Keys, values: &mut F::Accumulators, slots: &[Slot]| {
-            for slots in slots.chunks(BATCH_ROWS) {
-                let (windows, times) = (vec![window; slots.len()], vec![time; slots.len()]);
-                let closed = Closed {
-                    keys: keys.select(slots),
-                    windows,
-                    times,
-                    accumulators: values.take(slots),
-                };
-                out.emit(function.results(closed)?).await?;
-            }
-            Ok::<_, crate::Error>(())
-        };
-        let is_last = self.windows.still_open(window.end - 1, window.end - 1).next().is_none();
-        let slices = self.slices.range(window.start + 1..=window.end);
-        let mut tables: Vec<_> =
-            slices.chain(self.singles.range(..=window.end)).map(|(_, table)| table).collect();
-        let is_resident = tables.iter().all(|table| table.is_resident());
-
-        if let [table] = &mut tables[..]
-            && is_last
-            && is_resident
-        {
-            let slots = table.filled_slots();
-            let (keys, values) = table.keys_and_values();
-            return emit(keys, values, &slots).await;
-        }
-        let mut merged = Merged::new(function.accumulators());
-        if is_resident {
-            self.blocks.merge(window, &mut self.slices, &mut merged)?;
-            self.singles.range(..=window.end).try_for_each(|(_, table)| merged.add_table(table))?;
-        } else {
-            // A key group at a time, so that a window may be larger than memory.
-            let mut scans = tables.into_iter().map(Table::scan).collect::<Result<Vec<_>>>()?;
-            while let Some(group) = scans
-                .iter()
-                .filter_map(|scan| scan.next_group().transpose())
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .min()
-            {
-                for scan in &mut scans {
-                    scan.through_group(group)?.map_or(Ok(()), |entries| merged.add(entries))?;
-                }
-                if merged.index.keys().len() >= BATCH_ROWS {
-                    let slots = merged.slots();
-                    emit(merged.index.keys(), &mut merged.accumulators, &slots).await?;
-                    merged = Merged::new(function.accumulators());
-                }
-            }
-        }
-        let slots = merged.slots();
-        emit(merged.index.keys(), &mut merged.accumulators, &slots).await
     }
 }
 
@@ -204,15 +145,16 @@ impl<F: WindowFunction> Operator for AlignedWindows<F> {
     async fn advance(&mut self, watermark: Timestamp, out: &mut Output) -> Result<()> {
         let watermark = self.spec.calendar.wall_watermark(watermark);
         while let Some(window) = self.next_window()?.filter(|window| window.end - 1 <= watermark) {
-            self.fire(window, out).await?;
+            self.firing.fire(window, (&mut self.slices, &mut self.singles), out).await?;
             self.singles.drop_through(window.end)?;
             self.watermark = window.end - 1;
         }
         self.watermark = self.watermark.max(watermark);
-        Ok(())
+        self.firing.flush(out).await
     }
 
     fn state(&mut self) -> Vec<&mut dyn Cache> {
-        vec![&mut self.slices, &mut self.blocks, &mut self.singles]
+        let [blocks, slider] = self.firing.caches();
+        vec![&mut self.slices, &mut self.singles, blocks, slider]
     }
 }

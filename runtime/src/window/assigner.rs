@@ -112,6 +112,11 @@ impl Aligned {
         Some(Window { start, end })
     }
 
+    /// How many windows can hold one time, rounded down.
+    pub(super) fn overlap(&self) -> i64 {
+        self.size / self.step
+    }
+
     /// The numbers of a window's slices, counted from the origin.
     pub(super) fn slice_numbers(&self, window: Window) -> Range<i64> {
         (window.start - self.origin) / self.slice..(window.end - self.origin) / self.slice

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Accumulators, Aligned, Window};
 use crate::Result;
+use crate::batch::BATCH_ROWS;
 use crate::state::{Cache, Changes, Entries, KeyIndex, Scopes, Slot, Table};
 
 /// How many parts make a block. Fewer would save merges and cost memory.
@@ -27,18 +28,33 @@ impl<A: Accumulators> Merged<A> {
         self.accumulators.merge(&slots, entries.values, entries.slots)
     }
 
-    /// The table must be resident.
-    pub fn add_table(&mut self, table: &Table<A>) -> Result<()> {
-        self.add(Entries {
-            keys: table.keys(),
-            values: &table.values,
-            slots: &table.filled_slots(),
-        })
+    pub fn add_table(&mut self, table: &mut Table<A>) -> Result<()> {
+        read(table, |entries| self.add(entries))
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.index.byte_size() + self.accumulators.byte_size()
     }
 
     pub fn slots(&self) -> Vec<Slot> {
         (0..self.index.keys().len() as Slot).collect()
     }
+}
+
+/// Calls `each` with all of a table's entries, a piece at a time.
+pub(super) fn read<A: Accumulators>(
+    table: &mut Table<A>,
+    mut each: impl FnMut(Entries<'_, A>) -> Result<()>,
+) -> Result<()> {
+    if table.is_resident() {
+        let slots = table.filled_slots();
+        return each(Entries { keys: table.keys(), values: &table.values, slots: &slots });
+    }
+    let mut scan = table.scan()?;
+    while let Some(entries) = scan.next_piece(BATCH_ROWS)? {
+        each(entries)?;
+    }
+    Ok(())
 }
 
 /// A block is a run of slices whose length is a power of [`PARTS`], and divides its first number.
@@ -55,7 +71,7 @@ impl<A: Accumulators> Blocks<A> {
         Self { windows, blocks: BTreeMap::new(), bytes: 0 }
     }
 
-    /// Adds the slices of a closed window in order. They must be resident.
+    /// Adds the slices of a closed window in order.
     pub fn merge(
         &mut self,
         window: Window,
@@ -103,7 +119,11 @@ impl<A: Accumulators> Blocks<A> {
             }
             let mut block = Merged::new(into.accumulators.empty());
             self.merge_run(run.clone(), (run.end - run.start) / PARTS, slices, &mut block)?;
-            let bytes = block.index.byte_size() + block.accumulators.byte_size();
+            // Its parts are wanted only once a window starts inside it, and are made again then.
+            let parts =
+                self.blocks.extract_if((run.start, run.start)..(run.end, run.end), |_, _| true);
+            self.bytes -= parts.map(|(_, (_, bytes))| bytes).sum::<usize>();
+            let bytes = block.byte_size();
             self.bytes += bytes;
             self.blocks.insert(name, (block, bytes));
         }

@@ -15,6 +15,11 @@ use crate::exchange::Keyed;
 use crate::operator::{Context, Operator, Output};
 use crate::time::{NO_WATERMARK, Timestamp};
 
+/// Each combined slice travels as a batch of its own, which costs about as much as this many rows.
+const MIN_SLICE_ROWS: usize = 64;
+/// A small batch says too little about how full its slices will get.
+const MAX_THIN_SLICES: usize = 8;
+
 /// Extracts keys, and combines rows by slice where it may.
 pub(super) struct Feeder<F: WindowFunction> {
     spec: Arc<WindowSpec<F>>,
@@ -68,6 +73,9 @@ impl<F: WindowFunction> Operator for Feeder<F> {
                 // It may have missed a window, which is judged row by row behind the shuffle.
                 _ => behind.push(row as u32),
             }
+        }
+        if by_slice.groups.len() > MAX_THIN_SLICES.max(keys.len() / MIN_SLICE_ROWS) {
+            return out.emit(Batch::new(Keyed { keys, rows: Load::<F>::Rows(rows) })).await;
         }
         for (slice_end, picks) in by_slice.groups {
             Self::send(self.combiner.add(slice_end, &keys, &rows, &picks)?, out).await?;

@@ -9,16 +9,19 @@ mod assigner;
 mod blocks;
 mod combiner;
 mod feeder;
+mod firing;
 mod load;
 mod partials;
 mod session_column;
 mod sessions;
+mod sliding;
 
 use std::sync::Arc;
 
 pub use assigner::{Aligned, Window};
 pub use combiner::Combiner;
 pub use partials::{Partials, PartialsCodec};
+pub use sliding::SlidingSets;
 
 use crate::batch::{Batch, Rows};
 use crate::exchange::{Codec, Keyed};
@@ -46,6 +49,11 @@ pub trait Accumulators: Values + Send {
 
     /// For each `i` in order, merges `from`'s accumulator `picks[i]` into `slots[i]`.
     fn merge(&mut self, slots: &[Slot], from: &Self, picks: &[Slot]) -> Result<()>;
+
+    /// Empty counts for the sets in such accumulators, if they have any.
+    fn sliding_sets(&self) -> Option<Box<dyn SlidingSets<Self>>> {
+        None
+    }
 }
 
 /// The event times of a batch's rows.

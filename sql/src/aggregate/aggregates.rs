@@ -7,11 +7,11 @@ use arrow::buffer::BooleanBuffer;
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::keys::Keys;
 use millrace_runtime::state::{Change, Slot, Values};
-use millrace_runtime::window::Accumulators;
+use millrace_runtime::window::{Accumulators, SlidingSets};
 use millrace_runtime::{Error, Result};
 
 use super::annex::Owners;
-use super::fold::{Accumulator, Run};
+use super::fold::{Accumulator, Run, Sliding};
 use super::program::Unit;
 use super::series::{Results, Series};
 use super::{Annex, Call, Program, Read, Removal};
@@ -165,7 +165,13 @@ fn keep_where(weights: &mut [i8], keep: &BooleanBuffer, picks: &[u32]) {
 
 impl Values for Aggregates {
     fn empty(&self) -> Self {
-        Self::new(self.program.clone())
+        let accumulators = self.accumulators.iter().map(|it| it.empty()).collect();
+        Self {
+            program: self.program.clone(),
+            rows: Vec::new(),
+            accumulators,
+            allowances: Vec::new(),
+        }
     }
 
     fn grow(&mut self, len: usize) {
@@ -248,5 +254,50 @@ impl Accumulators for Aggregates {
 
     fn merge(&mut self, slots: &[Slot], from: &Self, picks: &[Slot]) -> Result<()> {
         self.merge_annexed(slots, from, picks, None)
+    }
+
+    fn sliding_sets(&self) -> Option<Box<dyn SlidingSets<Self>>> {
+        let units = self.accumulators.iter().enumerate();
+        let sets: Vec<_> =
+            units.filter_map(|(unit, it)| Some((unit, it.sliding_sets()?))).collect();
+        (!sets.is_empty()).then(|| Box::new(UnitSets(self.program.clone(), sets)) as Box<_>)
+    }
+}
+
+/// The counts of those units that have sets, each with its number.
+struct UnitSets(Arc<Program>, Vec<(usize, Sliding)>);
+
+impl SlidingSets<Aggregates> for UnitSets {
+    fn without_sets(&self) -> Aggregates {
+        let mut column = self.0.aggregates();
+        self.1.iter().for_each(|(unit, sets)| column.accumulators[*unit] = sets.without_sets());
+        column
+    }
+
+    fn grow(&mut self, len: usize) {
+        self.1.iter_mut().for_each(|(_, sets)| sets.grow(len));
+    }
+
+    fn count(
+        &mut self,
+        slots: &[Slot],
+        from: &Aggregates,
+        picks: &[Slot],
+        weight: i8,
+    ) -> Result<()> {
+        let mut units = self.1.iter_mut();
+        units.try_for_each(|(unit, sets)| {
+            sets.count(slots, &from.accumulators[*unit], picks, weight)
+        })
+    }
+
+    fn complete(&self, picks: &[Slot], into: &mut Aggregates, slots: &[Slot]) -> Result<()> {
+        let mut units = self.1.iter();
+        units
+            .try_for_each(|(unit, sets)| sets.complete(picks, &mut into.accumulators[*unit], slots))
+    }
+
+    fn byte_size(&self) -> usize {
+        self.1.iter().map(|(_, sets)| sets.byte_size()).sum()
     }
 }

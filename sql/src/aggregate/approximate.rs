@@ -18,7 +18,7 @@ pub(super) struct ApproximateCount {
     pub of_words: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub(super) struct Sketch {
     /// In order. Empty once there are registers.
     hashes: Vec<u64>,
@@ -34,13 +34,14 @@ impl Sketch {
             self.raise((hash >> (64 - INDEX_BITS)) as usize, rank as u8);
         } else if let Err(place) = self.hashes.binary_search(&hash) {
             self.hashes.insert(place, hash);
-            if self.hashes.len() > MAX_HASHES {
-                self.use_registers();
-            }
+            self.outgrow_hashes();
         }
     }
 
-    fn use_registers(&mut self) {
+    fn outgrow_hashes(&mut self) {
+        if self.hashes.len() <= MAX_HASHES {
+            return;
+        }
         self.registers = vec![0; REGISTERS];
         self.histogram = vec![0; MAX_RANK + 1];
         self.histogram[0] = REGISTERS as u32;
@@ -85,11 +86,26 @@ impl Fold for ApproximateCount {
     }
 
     fn merge(&self, sketch: &mut Sketch, other: &Sketch) {
-        if sketch.registers.len() < other.registers.len() {
-            sketch.use_registers();
+        match (sketch.registers.is_empty(), other.registers.is_empty()) {
+            (true, true) => {
+                sketch.hashes.extend(&other.hashes);
+                // The stable sort finds the two sorted runs, and only merges them.
+                sketch.hashes.sort();
+                sketch.hashes.dedup();
+                sketch.outgrow_hashes();
+            }
+            (true, false) => {
+                let own = std::mem::replace(sketch, other.clone());
+                own.hashes.into_iter().for_each(|hash| sketch.insert(hash));
+            }
+            (false, true) => other.hashes.iter().for_each(|&hash| sketch.insert(hash)),
+            (false, false) => {
+                sketch.histogram.fill(0);
+                let pairs = sketch.registers.iter_mut().zip(&other.registers);
+                pairs.for_each(|(own, &other)| *own = other.max(*own));
+                sketch.registers.iter().for_each(|&rank| sketch.histogram[usize::from(rank)] += 1);
+            }
         }
-        other.hashes.iter().for_each(|&hash| sketch.insert(hash));
-        other.registers.iter().enumerate().for_each(|(index, &rank)| sketch.raise(index, rank));
     }
 
     fn result(&self, sketch: &Sketch, results: &mut Results) {

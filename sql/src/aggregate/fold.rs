@@ -5,6 +5,7 @@ use std::mem::needs_drop;
 
 use millrace_runtime::encoding::{self, Reader};
 use millrace_runtime::state::Slot;
+use millrace_runtime::window::SlidingSets;
 use millrace_runtime::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -84,6 +85,11 @@ pub(super) trait Accumulator: Any + Send + Sync {
         owners: Option<&mut Owners<'_>>,
     ) -> Result<()>;
 
+    /// Empty counts for its sets, if it has any.
+    fn sliding_sets(&self) -> Option<Sliding> {
+        None
+    }
+
     fn is_blank(&self, slot: Slot) -> bool;
 
     fn encode(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()>;
@@ -102,9 +108,15 @@ pub(super) trait Accumulator: Any + Send + Sync {
     fn byte_size(&self) -> usize;
 }
 
+pub(super) type Sliding = Box<dyn SlidingSets<Box<dyn Accumulator>>>;
+
 pub(super) fn same_kind<A: Accumulator>(other: &dyn Accumulator) -> Result<&A> {
     let other: &dyn Any = other;
-    other.downcast_ref().ok_or_else(|| Error::Internal("unlike aggregates were merged".into()))
+    other.downcast_ref().ok_or_else(unlike)
+}
+
+pub(super) fn unlike() -> Error {
+    Error::Internal("unlike aggregates were merged".into())
 }
 
 /// A column of `fold`'s states, without slots.

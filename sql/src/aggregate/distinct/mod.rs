@@ -1,5 +1,7 @@
 //! `DISTINCT`: a set for each group, which lets a value through to its calls once.
 
+mod sliding;
+
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
@@ -11,7 +13,7 @@ use millrace_runtime::keys::Keys;
 use millrace_runtime::state::Slot;
 
 use super::annex::Owners;
-use super::fold::{Accumulator, Run, same_kind};
+use super::fold::{Accumulator, Run, Sliding, same_kind};
 use super::series::{Datum, Results, Series};
 
 /// Where there is an annex, a set keeps this many members itself.
@@ -27,6 +29,8 @@ pub(super) enum Tally {
     Passed,
     /// How often it occurs. The calls have one filter.
     Count,
+    /// Nothing: merges leave the members out, and [`sliding::Counted`] gives the calls their state.
+    Elsewhere,
 }
 
 impl Tally {
@@ -43,6 +47,7 @@ impl Tally {
                 *tally += change;
                 -i64::from((before > 0) != (*tally > 0))
             }
+            Self::Elsewhere => 0,
         }
     }
 
@@ -220,6 +225,9 @@ impl<D: Datum> Accumulator for Distinct<D> {
         picks: &[Slot],
         mut owners: Option<&mut Owners<'_>>,
     ) -> Result<()> {
+        if self.tally == Tally::Elsewhere {
+            return Ok(());
+        }
         let (from, tally): (&Self, _) = (same_kind(from)?, self.tally);
         let room = if owners.is_some() { MAX_NEAR } else { usize::MAX };
         let (mut targets, mut values, mut admitted) =
@@ -260,6 +268,10 @@ impl<D: Datum> Accumulator for Distinct<D> {
             &mut unread,
         );
         Ok(())
+    }
+
+    fn sliding_sets(&self) -> Option<Sliding> {
+        (self.tally == Tally::Passed).then(|| Box::new(sliding::Counted::of(self)) as Sliding)
     }
 
     fn is_blank(&self, slot: Slot) -> bool {

@@ -97,6 +97,22 @@ fn aligned_windows_match_the_model() {
 }
 
 #[test]
+fn distinct_values_slide_through_windows_of_many_slices() {
+    let shapes =
+        [Aligned::hopping(21, 1, 0), Aligned::hopping(14, 4, 1), Aligned::cumulating(24, 2, 3)];
+    for seed in 0..9 {
+        let windows = shapes[seed as usize % 3].clone().unwrap();
+        let script =
+            Script::random(&mut StdRng::seed_from_u64(seed), 1 + seed as usize % 2, 1, false);
+        let calls = unordered_calls();
+        assert!(calls.iter().any(|call| call.distinct && call.filter.is_some()));
+        let spec = spec(Windows::Aligned(windows), &calls, false);
+        let outcome = run_windows(&script, &Script::stages(seed), &spec);
+        outcome.assert_table(results(&aligned_groups(&script, windows).0, &calls), seed);
+    }
+}
+
+#[test]
 fn sessions_match_the_model() {
     for seed in 0..8 {
         let (script, calls) = (punctual_script(seed), unordered_calls());
