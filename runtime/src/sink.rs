@@ -8,6 +8,9 @@ use crate::Result;
 use crate::batch::Batch;
 use crate::operator::Context;
 
+/// Ends the name of each file from [`SinkWriter::close_spool`].
+pub const SPOOL_SUFFIX: &str = ".records";
+
 /// One run of a job, from a start or restart to the next.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attempt {
@@ -48,9 +51,9 @@ pub trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Writes out files from [`SinkWriter::close_spool`], off the slot's thread: those of one
-    /// writer, or after [`Self::recover`] all that the restored checkpoint holds. Each writer's are
-    /// in the order of their names. Doing so again must be harmless.
+    /// Writes out files from [`SinkWriter::close_spool`], off the slot's thread: one at a time
+    /// while their writer goes on, or after [`Self::recover`] all that the restored checkpoint holds.
+    /// Each writer's come in the order of their names. Doing so again must be harmless.
     fn commit_spooled(&self, _attempt: &Attempt, _files: &[PathBuf]) -> Result<()> {
         Ok(())
     }
@@ -98,6 +101,11 @@ pub trait SinkWriter {
     /// [`Sink::recover`] must get it even after that commit.
     fn has_open_output(&self) -> bool {
         false
+    }
+
+    /// The size of what [`Self::close_spool`] would close. Much of it brings a checkpoint forward.
+    fn spooled_bytes(&self) -> u64 {
+        0
     }
 
     /// At a barrier, for output that is itself what is pending: closes a file in

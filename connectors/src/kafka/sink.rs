@@ -110,7 +110,9 @@ impl Sink for KafkaSink {
 
     fn recover(&self, attempt: &Attempt, _: Option<&[Vec<u8>]>) -> Result<()> {
         patiently(|| {
-            Producer::new(&self.target, 0, None)?.partition_count()?;
+            // With an id, which it never uses, properties that rule transactions out are found now.
+            let id = self.exactly_once.as_ref().map(|(prefix, _)| id_stem(prefix, attempt));
+            Producer::new(&self.target, 0, id.as_deref())?.partition_count()?;
             let Some((prefix, committer)) = &self.exactly_once else { return Ok(()) };
             committer.forget_sessions();
             committer.cluster().create_marker_topic()?;
@@ -219,6 +221,10 @@ impl SinkWriter for Spooling {
             file.push(record)?;
         }
         Ok(())
+    }
+
+    fn spooled_bytes(&self) -> u64 {
+        self.file.as_ref().map_or(0, |file| file.written)
     }
 
     fn close_spool(&mut self) -> Result<Option<PathBuf>> {

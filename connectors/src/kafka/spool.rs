@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use millrace_runtime::sink::SPOOL_SUFFIX;
 use millrace_runtime::{Error, IoContext, Result};
 use prost::Message;
 
@@ -40,14 +41,16 @@ pub(super) struct SpoolWriter {
     file: File,
     /// Starts with room for its length.
     frame: Vec<u8>,
+    /// The size of the frames before it.
+    pub written: u64,
 }
 
 impl SpoolWriter {
     pub fn create(folder: &Path, label: &Label) -> Result<Self> {
         std::fs::create_dir_all(folder).or_worker_cannot("create", folder)?;
-        let path = folder.join(format!("{:020}.records", label.sequence));
+        let path = folder.join(format!("{:020}{SPOOL_SUFFIX}", label.sequence));
         let file = File::create(&path).or_worker_cannot("create", &path)?;
-        let mut writer = Self { path, file, frame: vec![0; LENGTH_BYTES] };
+        let mut writer = Self { path, file, frame: vec![0; LENGTH_BYTES], written: 0 };
         writer.frame.extend(label.encode_to_vec());
         writer.end_frame().map(|()| writer)
     }
@@ -71,6 +74,7 @@ impl SpoolWriter {
         if length > 0 {
             self.frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
             self.file.write_all(&self.frame).or_worker_cannot("write", &self.path)?;
+            self.written += self.frame.len() as u64;
             self.frame.truncate(LENGTH_BYTES);
         }
         Ok(())

@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::storage::STATE;
 use super::{CheckpointKey, Storage};
+use crate::sink::SPOOL_SUFFIX;
 use crate::{Error, IoContext, Result};
 
 /// A larger file travels in parts of this size. S3 takes none under 5 MiB but the last.
@@ -31,9 +32,9 @@ pub(crate) fn files_of(checkpoint: &Checkpoint) -> BTreeMap<&str, &StateFile> {
     shards.flat_map(|shard| &shard.files).map(|file| (file.path.as_str(), file)).collect()
 }
 
-/// Whether RocksDB never changes the file called `name`, so that it can be shared.
+/// Whether the file called `name` never changes, so that it can be shared.
 pub(crate) fn is_immutable(name: &str) -> bool {
-    name.ends_with(".sst")
+    name.ends_with(".sst") || name.ends_with(SPOOL_SUFFIX)
 }
 
 /// Whether `local` has the content of `file`. This blocks.

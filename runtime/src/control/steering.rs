@@ -96,6 +96,7 @@ impl<'a> Steering<'a> {
             }
             Said::Declined(it) => self.handle(Event::Failed { id: it.checkpoint, cause: it.cause }),
             Said::InputEnded(_) => self.handle(Event::InputEnded(worker)),
+            Said::Burdened(_) => self.coordinator.hurry(),
             Said::Committed(id) => self.handle(Event::Committed { worker, id }),
             Said::SplitsChanged(mut changes) => {
                 changes.after_checkpoint = self.last_trigger;

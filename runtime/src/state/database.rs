@@ -34,11 +34,8 @@ pub(crate) struct Frozen {
 
 impl Frozen {
     /// Files that are no database.
-    pub fn without_keys(folder: PathBuf, files: Vec<String>) -> Self {
-        Self {
-            shards: vec![ShardImage { files, ..ShardImage::empty(folder.clone(), 0..0) }],
-            folder,
-        }
+    pub fn of(image: ShardImage) -> Self {
+        Self { folder: image.folder.clone(), shards: vec![image] }
     }
 }
 

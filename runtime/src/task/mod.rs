@@ -18,12 +18,11 @@ mod wakeups;
 use std::time::Duration;
 
 pub use alarm::Alarm;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Shared};
 use millrace_proto::{SourceSplits, SubtaskState};
 pub use output::Output;
 pub(crate) use readers::Readers;
 pub(crate) use slot::SlotPlan;
-pub(crate) use spools::commit_spooled;
 use tokio::sync::{Notify, mpsc};
 
 use crate::exchange::{Mail, Marker};
@@ -49,10 +48,17 @@ pub(crate) enum Report {
     SplitsEnded(SourceSplits),
     /// One task has processed all its input.
     InputEnded,
-    /// One task has committed its output.
+    /// A sink holds much output, which only a checkpoint lets out.
+    Burdened,
+    /// A sink goes on committing this checkpoint's output in the background.
+    Committing(u64, BoxFuture<'static, Result<()>>),
+    /// One task has committed its output, but for what it has said to be committing.
     Committed(u64),
     Failed(Error),
 }
+
+/// Something that is under way off the slot's thread.
+type Work = Shared<BoxFuture<'static, Result<()>>>;
 
 type Reporter = mpsc::UnboundedSender<Report>;
 

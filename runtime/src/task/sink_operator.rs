@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
 use tokio::runtime::Handle;
 
-use super::Snapshot;
-use super::spools::{Spools, commit_spooled};
+use super::spools::Spools;
+use super::{Snapshot, Work};
 use crate::Result;
 use crate::batch::Batch;
 use crate::sink::{Attempt, Sink, SinkWriter};
@@ -15,12 +14,11 @@ use crate::sink::{Attempt, Sink, SinkWriter};
 pub(super) struct SinkOperator {
     sink: Arc<dyn Sink>,
     writer: Box<dyn SinkWriter>,
-    attempt: Attempt,
     background: Handle,
     /// Prepared output with the checkpoint that first covered it, oldest first.
     pending: Vec<(u64, Vec<u8>)>,
     /// Covers all that was ever prepared, since a checkpoint may be superseded before it is done.
-    durable: Shared<BoxFuture<'static, Result<()>>>,
+    durable: Work,
     spools: Spools,
     has_finished: bool,
 }
@@ -33,13 +31,20 @@ impl SinkOperator {
         background: Handle,
     ) -> Self {
         let durable = std::future::ready(Ok(())).boxed().shared();
-        let (pending, spools) = Default::default();
-        Self { sink, writer, attempt, background, pending, durable, spools, has_finished: false }
+        let (pending, spools) =
+            (Vec::new(), Spools::new(sink.clone(), attempt, background.clone()));
+        Self { sink, writer, background, pending, durable, spools, has_finished: false }
     }
 
     pub async fn write(&mut self, batch: Batch) -> Result<()> {
         self.writer.write(batch)?;
-        self.writer.ready().await
+        self.writer.ready().await?;
+        self.spools.make_room(self.writer.spooled_bytes()).await
+    }
+
+    /// Whether to ask for a checkpoint now.
+    pub fn is_burdened(&mut self) -> bool {
+        self.spools.has_filled(self.writer.spooled_bytes())
     }
 
     pub async fn drain(&mut self) -> Result<()> {
@@ -73,24 +78,18 @@ impl SinkOperator {
         Ok(())
     }
 
-    /// Commits everything up to `checkpoint`, so a lost notice costs only time.
-    pub async fn commit(&mut self, checkpoint: u64) -> Result<()> {
+    /// Commits everything up to `checkpoint`, so a lost notice costs only time. Returns what of that
+    /// goes on in the background.
+    pub async fn commit(&mut self, checkpoint: u64) -> Result<Option<Work>> {
         // An operator ahead may have kept rows for this moment.
         self.drain().await?;
         let covered = self.pending.extract_if(.., |(since, _)| *since <= checkpoint);
         let covered: Vec<_> = covered.map(|(_, what)| what).collect();
-        let files = self.spools.take_through(checkpoint);
-        if covered.is_empty() && files.is_empty() {
-            return Ok(());
+        if !covered.is_empty() {
+            let sink = self.sink.clone();
+            self.background.spawn_blocking(move || sink.commit(&covered)).await??;
         }
-        let (sink, attempt) = (self.sink.clone(), self.attempt.clone());
-        let commit = move || {
-            if !covered.is_empty() {
-                sink.commit(&covered)?;
-            }
-            commit_spooled(sink.as_ref(), &attempt, &files)
-        };
-        self.background.spawn_blocking(commit).await?
+        Ok(self.spools.send_through(checkpoint))
     }
 }
 

@@ -200,12 +200,8 @@ impl SlotPlan {
                 let attempt = self.attempt.of_sink(&node.name);
                 let mut writer = sink.open(&attempt, self.subtask)?;
                 writer.start(&context)?;
-                Body::Sink(SinkOperator::new(
-                    sink.clone(),
-                    writer,
-                    attempt,
-                    self.background.clone(),
-                ))
+                let background = self.background.clone();
+                Body::Sink(Box::new(SinkOperator::new(sink.clone(), writer, attempt, background)))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
         };

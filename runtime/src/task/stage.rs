@@ -55,7 +55,7 @@ pub(super) async fn guarded<T>(name: &str, work: impl Future<Output = Result<T>>
 
 pub(super) enum Body {
     Operator(Box<dyn Operator>),
-    Sink(SinkOperator),
+    Sink(Box<SinkOperator>),
     /// All input has ended, and the operator and its state are gone.
     Finished,
 }
@@ -104,7 +104,13 @@ impl Stage {
     pub async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
         let _busy = self.identity.metrics.busy();
         self.identity.metrics.received(port, &batch);
-        Box::pin(guarded(&self.identity.name, self.inner.process(port, batch))).await
+        Box::pin(guarded(&self.identity.name, self.inner.process(port, batch))).await?;
+        if let Body::Sink(sink) = &mut self.inner.body
+            && sink.is_burdened()
+        {
+            self.identity.report(Report::Burdened);
+        }
+        Ok(())
     }
 
     pub async fn end_input(&mut self, port: usize) -> Result<()> {
@@ -226,7 +232,13 @@ impl Inner {
             (Body::Sink(sink), Signal::Flush) => sink.flush()?,
             (Body::Sink(sink), Signal::Marker(Marker::End)) => sink.finish().await?,
             (Body::Sink(sink), Signal::Marker(Marker::Barrier(_))) => sink.drain().await?,
-            (Body::Sink(sink), Signal::Commit(checkpoint)) => sink.commit(checkpoint).await?,
+            (Body::Sink(sink), Signal::Commit(checkpoint)) => {
+                if let Some(rest) = sink.commit(checkpoint).await? {
+                    let name = identity.name.clone();
+                    let rest = async move { rest.await.map_err(|error| error.in_operator(&name)) };
+                    identity.report(Report::Committing(checkpoint, rest.boxed()));
+                }
+            }
             _ => {}
         }
         self.after_call().await?;

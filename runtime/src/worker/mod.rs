@@ -1,6 +1,7 @@
 //! A worker: the slots of one job in one process, for one attempt.
 
 mod checkpoints;
+mod commits;
 mod depot;
 mod discovery;
 mod restore;

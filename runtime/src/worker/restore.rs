@@ -16,7 +16,6 @@ use crate::graph::{Graph, Node, Role};
 use crate::sink::Attempt;
 use crate::source::{Listing, Read};
 use crate::state::Inheritance;
-use crate::task::commit_spooled;
 use crate::{Error, IoContext, Result};
 
 fn states_of<'a>(
@@ -162,8 +161,9 @@ pub(super) fn recover_sinks(
             states_of(restored, name).flat_map(|s| s.pending_commits.clone()).collect();
         let is_restored = states_of(restored, name).next().is_some();
         sink.recover(&attempt, is_restored.then_some(&pending))
-            .and_then(|()| commit_spooled(sink.as_ref(), &attempt, files))
-            .map_err(|e| e.in_operator(name))
+            .and_then(|()| sink.commit_spooled(&attempt, files))
+            .map_err(|e| e.in_operator(name))?;
+        files.iter().try_for_each(|it| std::fs::remove_file(it).or_worker_cannot("remove", it))
     })
 }
 

@@ -1,6 +1,5 @@
 //! A started worker: relays between the controller and the tasks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +7,13 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
-use millrace_proto::{Adopt, Adopted, InputEnded, TableQuery, WorkerCommand};
+use millrace_proto::{Adopt, Adopted, Burdened, InputEnded, TableQuery, WorkerCommand};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use super::Events;
 use super::checkpoints::Checkpoints;
+use super::commits::Commits;
 use super::discovery::SplitRelay;
 use super::triggers::Triggers;
 use super::wiring::Wiring;
@@ -37,8 +37,7 @@ pub(super) struct Running {
     splits: SplitRelay,
     events: Events,
     ended_tasks: usize,
-    /// By checkpoint.
-    committed_tasks: HashMap<u64, usize>,
+    commits: Commits,
 }
 
 impl Running {
@@ -51,7 +50,7 @@ impl Running {
         splits: SplitRelay,
         events: Events,
     ) -> Self {
-        let committed_tasks = HashMap::new();
+        let commits = Commits::new(inboxes.len());
         Self {
             graph,
             inboxes,
@@ -62,7 +61,7 @@ impl Running {
             splits,
             events,
             ended_tasks: 0,
-            committed_tasks,
+            commits,
         }
     }
 
@@ -90,6 +89,7 @@ impl Running {
                     self.report_progress();
                     self.events.say(answer?);
                 }
+                checkpoint = self.commits.next_done() => self.events.say(Said::Committed(checkpoint?)),
                 _ = ticks.tick() => self.report_progress(),
             }
         }
@@ -172,14 +172,9 @@ impl Running {
                 self.report_any_end();
             }
             Report::Barrier(checkpoint) => self.triggers.note_barrier(checkpoint),
-            Report::Committed(id) => {
-                let tasks = self.committed_tasks.entry(id).or_default();
-                *tasks += 1;
-                if *tasks == self.inboxes.len() {
-                    self.committed_tasks.remove(&id);
-                    self.events.say(Said::Committed(id));
-                }
-            }
+            Report::Burdened => self.events.say(Said::Burdened(Burdened {})),
+            Report::Committing(id, work) => self.commits.add_work(id, work),
+            Report::Committed(id) => self.commits.add_task(id),
             Report::Failed(error) => {
                 self.report_progress();
                 return Err(error);

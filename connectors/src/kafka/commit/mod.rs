@@ -14,6 +14,7 @@
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use millrace_runtime::{Error, Result};
 use parking_lot::Mutex;
@@ -21,8 +22,10 @@ use parking_lot::Mutex;
 use super::spool::{Label, Spool};
 use crate::records::Record;
 
-/// Small enough to be sent well within the transaction timeout.
-pub(super) const TRANSACTION_BYTES: u64 = 32 << 20;
+/// Nothing is sent while a transaction commits, so they are not small.
+pub(super) const TRANSACTION_BYTES: u64 = 128 << 20;
+/// After this long a transaction takes no more, so that on a slow link too it ends before its timeout.
+const TRANSACTION_TIME: Duration = Duration::from_secs(1);
 
 /// How far the records of a transactional id have been written. Markers only grow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,10 +149,13 @@ impl<C: Cluster> Committer<C> {
         let at = |offset| Marker { epoch, sequence, offset };
         while *done < at(spool.bytes.end) {
             let start = at(spool.bytes.start).max(*done).offset;
-            let mut offset = start;
+            let (mut offset, begun) = (start, Instant::now());
             session.begin()?;
             while offset < spool.bytes.end.min(start + self.transaction_bytes) {
                 offset = spool.read_frame(offset, |record| session.send(record))?;
+                if begun.elapsed() > TRANSACTION_TIME {
+                    break;
+                }
             }
             session.commit(at(offset))?;
             *done = at(offset);
