@@ -1,6 +1,7 @@
 //! OpenSearch and Elasticsearch, through the requests that both have: a bounded source, and a sink
 //! that indexes and deletes in bulk.
 
+mod fence;
 mod naming;
 mod sink;
 mod source;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Index;
+use super::fence::Fence;
 use super::naming::{self, IndexName, Row};
 use crate::documents::{self, Documents, Encode, Encoders};
 use crate::remote::http::{Client, may_pass};
@@ -55,12 +56,13 @@ impl Sink for IndexSink {
         Some(self.index.shown())
     }
 
-    fn open(&self, _: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
+    fn open(&self, attempt: &Attempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         remote::queued(Bulk {
             client: self.index.client()?,
             name: IndexName::parse(&self.index.name)?,
             encode: (self.encoders)()?,
             writing: self.writing.clone(),
+            fence: (!self.writing.key.is_empty()).then(|| Fence::new(attempt.epoch)).transpose()?,
             actions: VecDeque::new(),
             bytes: 0,
         })
@@ -72,6 +74,8 @@ struct Bulk {
     name: IndexName,
     encode: Encode,
     writing: Writing,
+    /// For documents with ids.
+    fence: Option<Fence>,
     actions: VecDeque<Action>,
     /// Of the documents that were added since all were last sent.
     bytes: usize,
@@ -89,6 +93,14 @@ struct Target {
     index: String,
     #[serde(rename = "_id", skip_serializing_if = "Option::is_none")]
     id: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    #[serde(flatten)]
+    target: &'a Target,
+    version: u64,
+    version_type: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -109,7 +121,7 @@ struct Outcome {
 }
 
 impl Action {
-    fn write(&self, body: &mut Vec<u8>) -> Result<()> {
+    fn write(&self, body: &mut Vec<u8>, fence: Option<&Fence>) -> Result<()> {
         // A data stream takes only `create`.
         let verb = match (&self.document, &self.target.id) {
             (None, _) => "delete",
@@ -117,7 +129,14 @@ impl Action {
             (_, None) => "create",
         };
         body.extend([b"{\"", verb.as_bytes(), b"\":"].into_iter().flatten());
-        let written = serde_json::to_writer(&mut *body, &self.target);
+        let target = &self.target;
+        let written = match fence {
+            Some(&Fence { version, .. }) => {
+                let versioned = Versioned { target, version, version_type: "external_gte" };
+                serde_json::to_writer(&mut *body, &versioned)
+            }
+            None => serde_json::to_writer(&mut *body, target),
+        };
         written.map_err(|cause| Error::Internal(cause.to_string()))?;
         body.extend_from_slice(b"}\n");
         if let Some(document) = &self.document {
@@ -140,9 +159,10 @@ impl Bulk {
 
     async fn send_some(&mut self) -> Result<()> {
         const ACTION: &str = "write documents";
+        self.fence.iter_mut().try_for_each(|fence| fence.admit(&self.client.name))?;
         let (mut body, mut count) = (Vec::new(), 0);
         for action in self.actions.iter().take(self.writing.max_actions) {
-            action.write(&mut body)?;
+            action.write(&mut body, self.fence.as_ref())?;
             count += 1;
             if body.len() >= self.writing.max_bytes {
                 break;
@@ -164,7 +184,9 @@ impl Bulk {
             let name = &self.client.name;
             return Err(Error::Unavailable(format!("{name} did not answer for every document")));
         }
-        self.settle(items)
+        self.settle(items)?;
+        self.fence.iter_mut().for_each(Fence::note_answer);
+        Ok(())
     }
 
     /// Forgets the first actions, which `items` answers, but for those that are worth another try.
@@ -186,6 +208,10 @@ impl Bulk {
             match status {
                 _ if may_pass(status) => {
                     busy = Some(Error::Unavailable(message));
+                    self.actions.push_front(action);
+                }
+                409 if let Some(fence) = &mut self.fence => {
+                    fence.resolve(message)?;
                     self.actions.push_front(action);
                 }
                 400 if self.writing.skips_refused => tracing::warn!("{message}; it is left out"),
@@ -226,6 +252,10 @@ impl Deliver for Bulk {
         self.bytes = 0;
         Ok(())
     }
+
+    fn has_given_up(&self) -> bool {
+        self.fence.as_ref().is_some_and(|fence| fence.is_closed)
+    }
 }
 
 #[cfg(test)]
@@ -253,6 +283,7 @@ mod tests {
             name: IndexName::parse("i").unwrap(),
             encode: encoders().unwrap(),
             writing: Writing { key: vec!["n".into()], skips_refused, ..Writing::default() },
+            fence: None,
             actions: VecDeque::new(),
             bytes: 0,
         };
@@ -275,7 +306,7 @@ mod tests {
         let mut bulk = bulk(&[1, 2, 3, -1, 4, -5], false);
         assert!(bulk.settle(answer(&[429, 201, 503, 200, 404])).unwrap_err().is_transient());
         let mut body = Vec::new();
-        bulk.actions.iter().for_each(|action| action.write(&mut body).unwrap());
+        bulk.actions.iter().for_each(|action| action.write(&mut body, None).unwrap());
         let lines = [
             r#"{"index":{"_index":"i","_id":"2"}}"#,
             r#"{"n": 2}"#,

@@ -5,6 +5,7 @@
 
 mod address;
 mod catalog;
+mod fence;
 mod lookup;
 mod pending;
 mod session;

@@ -4,10 +4,10 @@ use millrace_runtime::batch::Batch;
 use millrace_runtime::sink::{Attempt, Sink, SinkWriter};
 use millrace_runtime::{Error, Result, async_trait};
 
-use super::Table;
 use super::pending::{self, Stretch};
 use super::session::Session;
 use super::writer::Statements;
+use super::{Table, fence};
 use crate::documents::{self, Documents, Encode, Encoders};
 use crate::remote::{self, Deliver};
 
@@ -39,10 +39,10 @@ struct TableSink {
 
 impl TableSink {
     /// Finds a missing table, column or unique index before any row is read.
-    async fn check(&self) -> Result<()> {
+    async fn check(&self, attempt: &Attempt) -> Result<()> {
         let mut session = self.table.connect().await?;
         match &self.writing.fields {
-            Some(fields) => write(&self.table, &mut session, fields, "[]", &[]).await,
+            Some(fields) => write(&self.table, &mut session, attempt, fields, "[]", &[]).await,
             None => Ok(()),
         }
     }
@@ -54,7 +54,10 @@ impl Sink for TableSink {
     }
 
     fn recover(&self, attempt: &Attempt, restored: Option<&[Vec<u8>]>) -> Result<()> {
-        remote::block_on(remote::persist(|| self.check()))?;
+        if !self.table.key.is_empty() {
+            remote::block_on(remote::persist(|| fence::raise(&self.table, attempt)))?;
+        }
+        remote::block_on(remote::persist(|| self.check(attempt)))?;
         self.commit(restored.unwrap_or_default())?;
         match self.writing.is_exact {
             true => remote::block_on(remote::persist(|| pending::clear(&self.table, attempt))),
@@ -66,6 +69,7 @@ impl Sink for TableSink {
         let stretch = self.writing.is_exact.then(|| Stretch::first(attempt, subtask));
         let writer = remote::queued(Requests {
             table: self.table.clone(),
+            attempt: attempt.clone(),
             encode: (self.writing.encoders)()?,
             learns_fields: self.writing.fields.is_none(),
             fields: self.writing.fields.clone().unwrap_or_default(),
@@ -89,6 +93,7 @@ impl Sink for TableSink {
 
 struct Requests {
     table: Table,
+    attempt: Attempt,
     encode: Encode,
     learns_fields: bool,
     fields: Vec<String>,
@@ -131,7 +136,8 @@ impl Deliver for Requests {
         match &self.stretch {
             Some(stretch) => stretch.store(&self.table, &session, &self.fields, &rows).await?,
             None => {
-                write(&self.table, &mut session, &self.fields, &rows, &self.rows.deletes).await?
+                let Self { table, attempt, fields, rows: Documents { deletes, .. }, .. } = &*self;
+                write(table, &mut session, attempt, fields, &rows, deletes).await?
             }
         }
         self.rows.clear();
@@ -144,13 +150,17 @@ impl Deliver for Requests {
 async fn write(
     table: &Table,
     session: &mut Session,
+    attempt: &Attempt,
     fields: &[String],
     rows: &str,
     deletes: &[bool],
 ) -> Result<()> {
     let failed = table.cannot("write to");
     let statements = Statements::new(table, &session.relation, fields)?;
-    let transaction = session.client.transaction().await.map_err(failed)?;
+    let transaction = match table.key.is_empty() {
+        true => session.client.transaction().await.map_err(failed)?,
+        false => fence::enter(table, &mut session.client, attempt).await?,
+    };
     statements.run(&transaction, rows, deletes).await.map_err(failed)?;
     transaction.commit().await.map_err(failed)
 }

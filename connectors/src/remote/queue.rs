@@ -29,6 +29,11 @@ pub trait Deliver: Send + 'static {
     /// Sends all that is kept, which may be nothing. After [`Error::Unavailable`] it is called
     /// again, and must still have whatever the server has not accepted.
     async fn send(&mut self) -> Result<()>;
+
+    /// Whether only another attempt of the job can get past the last failure.
+    fn has_given_up(&self) -> bool {
+        false
+    }
 }
 
 /// A writer that hands its rows to `deliver`, in order. Rows leave at once, and gather only while
@@ -55,6 +60,9 @@ async fn run(mut deliver: impl Deliver, mut queue: mpsc::UnboundedReceiver<Work>
         if drained.is_some() || deliver.is_full() || queue.is_empty() {
             let mut outage = Outage::default();
             while let Err(error) = deliver.send().await {
+                if deliver.has_given_up() {
+                    return Err(error);
+                }
                 outage.wait(error).await?;
             }
         }

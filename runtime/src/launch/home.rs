@@ -18,6 +18,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Tells a checkpoint folder that has lost its metadata from one that never had any.
 const HAS_CHECKPOINTS: &str = "has-checkpoints";
 const MAX_NAME_BYTES: usize = 200;
+const HOST_NAME: &str = "/proc/sys/kernel/hostname";
 
 /// An embedded job's checkpoint folder, claimed for one run.
 pub(super) struct Home {
@@ -34,9 +35,12 @@ impl Home {
         Ok(Some(Self { storage, _lock }))
     }
 
-    /// The same on a rerun, which therefore clears away what a crash left behind.
+    /// The same on a rerun, which therefore clears away what a crash left behind. The same path on
+    /// another host is another job, which must not fence this one.
     pub fn lineage(&self) -> String {
-        format!("{:016x}", xxh3_64(self.storage.location().to_string().as_bytes()))
+        let location = self.storage.location();
+        let host = location.as_path().and_then(|_| std::fs::read_to_string(HOST_NAME).ok());
+        format!("{:016x}", xxh3_64(format!("{}{location}", host.unwrap_or_default()).as_bytes()))
     }
 
     /// The checkpoint to start from. A savepoint replaces the job's own checkpoints unless those
