@@ -25,17 +25,22 @@ const RENAMED: [(&str, &str); 8] = [
     ("ssl.truststore.location", "ssl.ca.location"),
 ];
 
-/// They tune only the Java client, or what the engine does itself.
-const WITHOUT_EFFECT: [&str; 15] = [
+/// They tune only the Java client, a group's members, or what the engine does itself.
+const WITHOUT_EFFECT: [&str; 20] = [
     "auto.commit.interval.ms",
     "buffer.memory",
     "default.api.timeout.ms",
     "enable.auto.commit",
+    "heartbeat.interval.ms",
     "key.deserializer",
     "key.serializer",
     "max.block.ms",
     "max.poll.interval.ms",
     "max.poll.records",
+    "partition.assignment.strategy",
+    "register.consumer.metrics",
+    "register.producer.metrics",
+    "session.timeout.ms",
     "ssl.enabled.protocols",
     "ssl.keystore.type",
     "ssl.protocol",
@@ -45,11 +50,13 @@ const WITHOUT_EFFECT: [&str; 15] = [
 ];
 
 const SET_BY_THE_CONNECTOR: &str = "the connector sets it itself";
-const REFUSED: [(&str, &str); 8] = [
+const REFUSED: [(&str, &str); 10] = [
     ("auto.offset.reset", "it is part of where the source starts"),
+    ("commit.offsets.on.checkpoint", "offsets are committed if the source has a group"),
     ("delivery.report.only.error", SET_BY_THE_CONNECTOR),
     ("enable.partition.eof", SET_BY_THE_CONNECTOR),
     ("group.id", "give the source its group"),
+    ("partition.discovery.interval.ms", "give the source its interval of discovery"),
     ("sasl.client.callback.handler.class", "Java's classes cannot be loaded"),
     ("sasl.login.callback.handler.class", "Java's classes cannot be loaded"),
     ("ssl.truststore.password", "give the trusted certificates as a PEM file"),
@@ -151,6 +158,11 @@ impl Brokers {
                     .set("sasl.password", jaas_field(&line, "password")?),
                 ("ssl.endpoint.identification.algorithm", value) if value.is_empty() => {
                     config.set(name, "none")
+                }
+                ("socket.receive.buffer.bytes" | "socket.send.buffer.bytes", value)
+                    if value == "-1" =>
+                {
+                    config.set(name, "0")
                 }
                 ("ssl.ca.location" | "ssl.keystore.location", path) if path.ends_with(".jks") => {
                     return Err(Error::Invalid(format!(

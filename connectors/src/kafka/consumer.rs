@@ -28,6 +28,7 @@ pub(super) const DEFAULTS: [(&str, &str); 9] = [
     // librdkafka assigns nothing without one. This one is neither joined nor committed to.
     ("group.id", "millrace"),
 ];
+const REQUEST_BYTES: u32 = 1 << 20;
 const EVENT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A topic and the number of one of its partitions.
@@ -39,7 +40,12 @@ pub(super) struct Consumer(Arc<BaseConsumer<Faults>>);
 
 impl Consumer {
     pub fn new(config: &ClientConfig) -> Result<Self> {
-        let consumer = Arc::new(connect(config)?);
+        // A table's limit for writing comes here too, and librdkafka would compare it with a fetch's.
+        let fetch_bytes = config.get("fetch.max.bytes").and_then(|it| it.parse().ok());
+        let request_bytes = fetch_bytes.map_or(REQUEST_BYTES, |it| REQUEST_BYTES.min(it));
+        let mut config = config.clone();
+        let consumer =
+            Arc::new(connect(config.set("message.max.bytes", request_bytes.to_string()))?);
         let weak = Arc::downgrade(&consumer);
         let thread = std::thread::Builder::new().name("kafka".into()).spawn(|| serve_events(weak));
         thread.map_err(|cause| Error::Unavailable(format!("cannot start a thread: {cause}")))?;

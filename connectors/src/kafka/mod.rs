@@ -7,6 +7,7 @@ mod brokers;
 mod commit;
 mod consumer;
 mod faults;
+mod headers;
 mod listing;
 mod producer;
 mod reader;

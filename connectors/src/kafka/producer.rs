@@ -16,14 +16,15 @@ use crate::records::Record;
 /// How often to look whether the brokers have taken what was sent.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// Keys go to the partitions that Java's producer would choose. Retries keep their order.
-const DEFAULTS: [(&str, &str); 5] = [
+/// Keys go to the partitions that Java's producer would choose.
+const DEFAULTS: [(&str, &str); 4] = [
     ("delivery.report.only.error", "true"),
-    ("enable.idempotence", "true"),
     ("message.max.bytes", "1048576"),
     ("partitioner", "murmur2_random"),
     ("queue.buffering.max.kbytes", "32768"),
 ];
+const IDEMPOTENCE: &str = "enable.idempotence";
+const IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 /// A record that is not taken in this time fails the job, which then restarts.
 const DELIVERY_TIMEOUT_MS: &str = "60000";
 /// What the format adds to a single record, at most, and to each of its headers.
@@ -36,6 +37,7 @@ pub(super) struct Producer {
     partition: Option<i32>,
 }
 
+/// Retries keep their order.
 fn config(target: &Target, transactional_id: Option<&str>) -> Result<ClientConfig> {
     let mut defaults = DEFAULTS.to_vec();
     defaults.push(match transactional_id {
@@ -45,7 +47,26 @@ fn config(target: &Target, transactional_id: Option<&str>) -> Result<ClientConfi
     if target.partitioner == Partitioner::Spread {
         defaults.extend([("partitioner", "random"), ("sticky.partitioning.linger.ms", "0")]);
     }
-    target.brokers.config(&defaults)
+    let mut config = target.brokers.config(&defaults)?;
+    if transactional_id.is_some() {
+        // A record has as long as its transaction.
+        config.remove("delivery.timeout.ms").remove("message.timeout.ms");
+    } else if config.get(IDEMPOTENCE).is_none() {
+        let is_possible = allows_idempotence(&config);
+        config.set(IDEMPOTENCE, is_possible.to_string());
+        if !is_possible && config.get(IN_FLIGHT).is_none() {
+            config.set(IN_FLIGHT, "1");
+        }
+    }
+    Ok(config)
+}
+
+/// Java's producer goes without it where other properties rule it out; librdkafka would refuse.
+fn allows_idempotence(config: &ClientConfig) -> bool {
+    let number = |name| config.get(name).and_then(|value| value.parse::<i64>().ok());
+    number("acks").is_none_or(|acks| acks < 0)
+        && number("retries") != Some(0)
+        && number(IN_FLIGHT).is_none_or(|requests| requests <= 5)
 }
 
 impl Producer {

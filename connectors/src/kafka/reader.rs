@@ -7,12 +7,14 @@ use futures::FutureExt;
 use millrace_runtime::source::{Read, SplitReader};
 use millrace_runtime::{BadRow, Error, Result};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, Timestamp};
 use tokio::task::JoinHandle;
 
 use super::consumer::{Consumer, Fetch, Partition};
+use super::headers;
 use super::listing::{Position, split_name};
+use crate::format::Flaw;
 use crate::records::{Header, Places, Received, Unpack};
 use crate::remote;
 
@@ -80,7 +82,15 @@ impl PartitionReader {
         if messages.is_empty() {
             return Ok(None);
         }
-        let received = received(&self.partition, &messages, self.unpack.reads_headers());
+        let mut all_headers = Vec::new();
+        if self.unpack.reads_headers() {
+            messages.retain(|message| {
+                let headers = headers::of(message).map(|headers| all_headers.push(headers));
+                self.bad_rows.extend(headers.is_none().then(|| misnamed(&self.name, message)));
+                headers.is_some()
+            });
+        }
+        let received = received(&self.partition, &messages, all_headers);
         let (rows, bad) = self.unpack.unpack(&received)?;
         self.bad_rows.extend(bad.into_iter().map(|bad| received.bad_row(&self.name, bad)));
         Ok(Some(Read::Rows(rows)))
@@ -166,7 +176,7 @@ impl Silence {
 fn received<'a>(
     (topic, partition): &'a Partition,
     messages: &'a [BorrowedMessage<'_>],
-    with_headers: bool,
+    headers: Vec<Vec<Header>>,
 ) -> Received<'a> {
     let stamps = messages.iter().map(Message::timestamp);
     let (timestamps, are_stamped_on_append) =
@@ -177,11 +187,13 @@ fn received<'a>(
         keys: messages.iter().map(Message::key).collect(),
         values: messages.iter().map(Message::payload).collect(),
         timestamps,
-        headers: if with_headers { messages.iter().map(headers).collect() } else { Vec::new() },
+        headers,
     }
 }
 
-fn headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
-    let headers = message.headers().into_iter().flat_map(Headers::iter);
-    headers.map(|header| (header.key.to_owned(), header.value.map(Vec::from))).collect()
+fn misnamed(split: &str, message: &BorrowedMessage<'_>) -> BadRow {
+    let cause =
+        "a header's name is not UTF-8. Mend the producer, or read the topic without headers";
+    let raw = message.payload().or(message.key()).unwrap_or_default();
+    Flaw::from(cause.to_owned()).at(split, format!("offset {}", message.offset()), raw)
 }

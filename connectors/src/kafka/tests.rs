@@ -232,6 +232,47 @@ fn a_refused_write_fails_the_job_and_what_its_checkpoint_covers_is_written_later
 }
 
 #[test]
+fn properties_that_javas_clients_take_together_are_taken() {
+    let mock = Mock::new();
+    let target = |(name, value): (&str, &str)| {
+        let mut target = mock.target();
+        target.brokers.set(name, value.into()).unwrap();
+        target
+    };
+    for property in [
+        ("acks", "1"),
+        ("retries", "0"),
+        ("max.in.flight.requests.per.connection", "10"),
+        ("max.request.size", "104857600"),
+        ("fetch.max.bytes", "524288"),
+        ("send.buffer.bytes", "-1"),
+        ("session.timeout.ms", "600000"),
+    ] {
+        let target = target(property);
+        Producer::new(&target, 0, None).unwrap();
+        consumer::Consumer::new(&target.brokers.config(&consumer::DEFAULTS).unwrap()).unwrap();
+    }
+    Producer::new(&target(("delivery.timeout.ms", "120000")), 0, Some("id")).unwrap();
+    assert!(Producer::new(&target(("acks", "1")), 0, Some("id")).is_err());
+}
+
+#[test]
+fn output_that_outgrows_a_spool_is_sent_whole() {
+    let mock = Mock::new();
+    // The mock keeps 5 MB of a partition, and these compress to less.
+    let row = |n| Message::new(n).with_key(vec![0; 20_000]);
+    let mut target = mock.target();
+    target.brokers.set("compression.type", "lz4".into()).unwrap();
+    let make: MakeRows =
+        Arc::new(move |numbers| Ok(Batch::new(Vec::from_iter(numbers.map(|n| row(n as u32))))));
+    let source = Generator { count: Some(4000), rows_per_second: None, rows_per_batch: 100, make };
+    let sink =
+        KafkaSink::new(target, exactly_once(), typed::write_messages(Writing::<u32>::json()));
+    Runs::new().run(source, sink.unwrap(), || {}).unwrap();
+    assert_eq!(read(mock.bounded()).unwrap(), Vec::from_iter(0..4000));
+}
+
+#[test]
 fn a_record_that_is_too_large_never_gets_into_a_checkpoint() {
     let (mock, runs) = (Mock::new(), Runs::new());
     let write =
