@@ -1,7 +1,9 @@
-//! Every source and sink goes through the same trial: `kill -9`, a rescale and an outage of its
+//! Every source and sink goes through the same trial. On a cluster it loses a task manager and is
+//! rescaled while it runs. Embedded, it meets `kill -9`, other parallelisms and an outage of its
 //! server. Each system has a module here, with a [`Connection`] and a test that calls [`survives`].
 
 mod avro;
+mod fencing;
 mod files;
 mod kafka;
 mod kinesis;
@@ -16,7 +18,7 @@ use std::time::Duration;
 use millrace_integration_tests::payment;
 use serde::{Deserialize, Serialize};
 
-use crate::harness::{Process, Sandbox, eventually};
+use crate::harness::{Cluster, Process, Sandbox, eventually};
 
 const ROWS: i64 = 12_000;
 /// Slow enough that the input outlasts every fault.
@@ -72,21 +74,24 @@ pub fn survives(sandbox: &Sandbox, connection: &mut impl Connection) {
     let rows: Vec<Row> = rows.collect();
     let source = connection.source(&rows).unwrap_or_else(|| local::source(sandbox, &rows));
     let sinks = connection.sinks();
-    let start = |parallelism: usize, rate: i64| {
+    let prepare = |parallelism: usize, rate: i64| {
         let source = format!("{source}, 'rows-per-second' = '{rate}'");
         fs::write(sandbox.path("trial.sql"), script(&source, &sinks, parallelism)).unwrap();
-        sandbox.start("millrace sql trial.sql")
+    };
+    prepare(2, ROWS_PER_SECOND);
+    let savepoint = survives_on_a_cluster(sandbox);
+    let start = |parallelism, rate| {
+        prepare(parallelism, rate);
+        sandbox.start(&format!("millrace sql trial.sql --from-savepoint {savepoint}"))
     };
 
-    for parallelism in [2, 1] {
-        goes_on(sandbox, &mut start(parallelism, ROWS_PER_SECOND));
-    }
+    goes_on(sandbox, is_running(&mut start(1, ROWS_PER_SECOND)));
     let mut job = start(3, ROWS_PER_SECOND);
-    goes_on(sandbox, &mut job);
+    goes_on(sandbox, is_running(&mut job));
     connection.cut_off();
     std::thread::sleep(OUTAGE);
     connection.reconnect();
-    goes_on(sandbox, &mut job);
+    goes_on(sandbox, is_running(&mut job));
     drop(job);
 
     let mut job = start(2, 100 * ROWS);
@@ -109,9 +114,29 @@ pub fn survives(sandbox: &Sandbox, connection: &mut impl Connection) {
     }
 }
 
+/// Starts the script, and returns the savepoint at which it has stopped.
+fn survives_on_a_cluster(sandbox: &Sandbox) -> String {
+    let mut cluster = Cluster::start(sandbox, &[1, 1]);
+    cluster.run("sql trial.sql --detached").succeeded();
+    let runs = |cluster: &Cluster| _ = cluster.job_when("its status", |it| it["end-time"] == -1);
+    goes_on(sandbox, || runs(&cluster));
+    cluster.add_task_manager("--slots 2");
+    cluster.task_managers.remove(rand::random_range(0..2));
+    cluster.job_when("a restart", |job| job["restarts"] != 0 && job["state"] == "RUNNING");
+    goes_on(sandbox, || runs(&cluster));
+    assert_eq!(cluster.run("rescale trial -p 3 --json").json()["parallelism"], 3);
+    goes_on(sandbox, || runs(&cluster));
+    cluster.run("stop trial").succeeded().stdout
+}
+
+fn is_running(job: &mut Process) -> impl FnMut() {
+    || assert!(!job.has_ended(), "{}", job.stderr())
+}
+
 fn script(source: &str, sinks: &[Sink], parallelism: usize) -> String {
     let mut script = format!(
-        "SET 'execution.checkpointing.interval' = '300 ms';
+        "SET 'pipeline.name' = 'trial';
+         SET 'execution.checkpointing.interval' = '300 ms';
          SET 'execution.checkpointing.dir' = 'trial-checkpoints';
          SET 'parallelism.default' = '{parallelism}';
          CREATE TABLE input ({COLUMNS}) WITH ({source});
@@ -147,10 +172,11 @@ fn final_rows(rows: &[Row]) -> Vec<Row> {
 
 /// Waits for more committed rows, and then into the next checkpoint's work.
 #[track_caller]
-fn goes_on(sandbox: &Sandbox, job: &mut Process) {
+fn goes_on(sandbox: &Sandbox, mut check_job: impl FnMut()) {
     let before = sandbox.committed("copy").len();
     eventually("more output", || {
-        assert!(!job.has_ended(), "{}", job.stderr());
+        check_job();
+        std::thread::sleep(Duration::from_millis(40));
         (sandbox.committed("copy").len() > before + 150).then_some(())
     });
     std::thread::sleep(Duration::from_millis(rand::random_range(0..300)));

@@ -4,9 +4,12 @@ use std::fs;
 
 use millrace::prelude::*;
 use millrace::{OpenSearch, collect};
+use millrace_connectors::opensearch::{Index, Writing};
+use millrace_connectors::remote::http::Endpoint;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::fencing::{Writer, attempt, encoders, old_attempts_are_fenced};
 use super::{Connection, Kind, Row, Sink, survives};
 use crate::harness::{Ran, Sandbox, Server};
 
@@ -97,6 +100,37 @@ fn opensearch_survives_and_does_what_its_options_say() {
     values_name_index_and_id_and_a_refused_document_is_reported(&cluster);
     typed_rows_are_upserted_deleted_and_read(&cluster);
     a_shrunk_index_is_read_whole(&cluster);
+    an_old_attempt_cannot_write_and_other_clients_can(&cluster);
+}
+
+fn an_old_attempt_cannot_write_and_other_clients_can(cluster: &Cluster<'_>) {
+    let put = |n: i64, query: &str| {
+        let path = format!("fenced/_doc/{n}{query}");
+        cluster.request(Method::PUT, &path, json!({"n": n, "amount": 0}))
+    };
+    let rows = || {
+        let number = |hit: &Value, field| hit["_source"][field].as_i64().unwrap();
+        let hits = cluster.hits("fenced");
+        let mut rows =
+            Vec::from_iter(hits.iter().map(|it| (number(it, "n"), number(it, "amount"))));
+        rows.sort_unstable();
+        rows
+    };
+    let index = Index { endpoint: Endpoint::new(cluster.server.url()), name: "fenced".into() };
+    let sink = index.sink(Writing { key: vec!["n".into()], ..Writing::default() }, encoders());
+    put(1, "");
+    old_attempts_are_fenced(&sink, rows);
+
+    let [mut writer, _] = Writer::start(&sink, &attempt("job"));
+    writer.write(&[(2, Some(5)), (3, Some(5))]).unwrap();
+    for edited in [2, 3, 3] {
+        put(edited, "");
+    }
+    writer.write(&[(2, Some(6)), (3, None)]).unwrap();
+    assert_eq!(rows(), [(2, 6)]);
+    put(4, &format!("?version_type=external&version={}", i64::MAX));
+    let refusal = writer.write(&[(4, Some(6))]).unwrap_err();
+    assert!(!refusal.is_transient() && refusal.to_string().contains("too high"), "{refusal}");
 }
 
 /// Its documents share sequence numbers in threes, which pages of 500 cut apart.

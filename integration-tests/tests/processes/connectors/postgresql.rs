@@ -1,5 +1,6 @@
 //! PostgreSQL: the trial of each kind of source and sink, and what a user meets besides.
 
+mod fenced;
 mod lookups;
 mod secured;
 mod tables;

@@ -31,12 +31,14 @@ impl Cluster {
     }
 
     pub fn with_transactions() -> Self {
-        Self::real().unwrap_or_else(|| {
-            let mock = Self::Mock(MockCluster::new(3).unwrap());
-            // It cannot be asked to make one.
-            mock.create("__millrace_commits", 1);
-            mock
-        })
+        Self::real().unwrap_or_else(|| Self::mock(3))
+    }
+
+    pub fn mock(brokers: i32) -> Self {
+        let mock = Self::Mock(MockCluster::new(brokers).unwrap());
+        // It cannot be asked to make one.
+        mock.create("__millrace_commits", 1);
+        mock
     }
 
     /// Brokers that keep all records, and find them by their times.

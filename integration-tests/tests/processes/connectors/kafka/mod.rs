@@ -1,8 +1,11 @@
 //! Kafka. With `KAFKA_BROKERS` set, every test that any broker will do for runs on those.
 
 mod cluster;
+mod gateway;
+mod login;
 mod tables;
 mod typed;
+mod unusual;
 
 use std::collections::BTreeMap;
 
