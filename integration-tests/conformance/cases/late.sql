@@ -34,3 +34,9 @@ SELECT FLOOR(ts TO MINUTE) AS opened, COUNT(*) AS n FROM hasty_clicks GROUP BY F
 
 -- case: late_rows_in_last_row_per_key
 SELECT usr, uri, id FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY usr, uri ORDER BY ts DESC) AS r FROM hasty_clicks) WHERE r = 1;
+
+-- case: late_rows_in_sliding_distinct_counts
+SELECT window_end, uri, COUNT(DISTINCT usr) AS users, COUNT(DISTINCT amount) AS amounts,
+  COUNT(DISTINCT usr) FILTER (WHERE amount > 50) AS spenders
+FROM TABLE(HOP(TABLE hasty_clicks, DESCRIPTOR(ts), INTERVAL '2' SECOND, INTERVAL '40' SECOND))
+GROUP BY window_start, window_end, uri;

@@ -212,3 +212,8 @@ SELECT CAST(ts AS TIMESTAMP(3)) AS ended, n - LAG(n) OVER (ORDER BY ts) AS growt
 -- case: window_statistics_of_integers
 SELECT window_start, AVG(`level`) AS mean, VAR_POP(seq) AS vp, STDDEV_SAMP(seq) AS ss, MIN(ok) AS all_ok
 FROM TABLE(TUMBLE(TABLE readings, DESCRIPTOR(ts), INTERVAL '1' DAY)) GROUP BY window_start, window_end;
+
+-- case: hop_with_rollup
+SELECT window_end, uri, amount > 50 AS large_one, GROUPING(uri) AS is_total, SUM(amount) AS total
+FROM TABLE(HOP(TABLE clicks, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '40' SECOND))
+GROUP BY window_start, window_end, ROLLUP (uri, amount > 50);

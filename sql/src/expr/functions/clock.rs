@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use chrono::Utc;
 use chrono_tz::Tz;
 
-use super::Memo;
+use super::memo::Memo;
 use crate::expr::binding::{Binding, Body, Call, Functions, Outcome};
 use crate::expr::cast::{push_timestamp, relabel, strict_cast};
 use crate::expr::columns::{Decimal, Long, Text};

@@ -6,9 +6,9 @@ use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 
-use super::Memo;
 use super::json_path::{Json, Path};
 use super::lists::TextLists;
+use super::memo::Memo;
 use crate::expr::binding::{Binding, Call, Failure, Functions, Outcome};
 use crate::expr::cast::{can_cast, lenient_cast};
 use crate::expr::columns::{Args, Bool, Finish, Text};

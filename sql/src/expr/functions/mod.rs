@@ -16,6 +16,7 @@ mod lists;
 mod maps;
 mod matcher;
 mod math;
+mod memo;
 mod patterns;
 mod printf;
 mod shifting;
@@ -115,30 +116,4 @@ fn delegate(
     let field = |data_type: &DataType| Arc::new(Field::new("", data_type.clone(), true));
     let kernel = foreign_kernel(function, params.iter().map(field).collect(), field(&result));
     call.kernel(params, result, move |args| kernel(args))
-}
-
-/// What was last made from a pattern argument, so that a constant one is compiled only once.
-struct Memo<T> {
-    last: Option<(String, T)>,
-}
-
-impl<T> Memo<T> {
-    fn new() -> Self {
-        Self { last: None }
-    }
-
-    /// A memo that has seen the argument if it is constant, and so has refused a bad one.
-    fn primed(constant: Option<&str>, make: impl FnOnce(&str) -> Outcome<T>) -> Outcome<Self> {
-        Ok(Self {
-            last: constant.map(|text| make(text).map(|made| (text.into(), made))).transpose()?,
-        })
-    }
-
-    #[inline]
-    fn get(&mut self, text: &str, make: impl FnOnce(&str) -> Outcome<T>) -> Outcome<&mut T> {
-        if self.last.as_ref().is_none_or(|(known, _)| known != text) {
-            self.last = Some((text.into(), make(text)?));
-        }
-        self.last.as_mut().map(|(_, made)| made).ok_or_else(|| "internal error: empty memo".into())
-    }
 }

@@ -7,10 +7,10 @@ use std::thread::ThreadId;
 use arrow::array::{ArrayRef, Scalar, StringArray};
 use arrow::compute::kernels::comparison::{ilike, like};
 
-use super::Memo;
 use super::lists::TextLists;
 use super::maps::TextMaps;
 use super::matcher::Matcher;
+use super::memo::Memo;
 use crate::expr::binding::{Binding, Call, Functions, Outcome};
 use crate::expr::columns::{Args, Bool, Int, Long, Text};
 use crate::types::{array_of, map_of};

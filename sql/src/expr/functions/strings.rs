@@ -3,7 +3,8 @@
 use datafusion_functions::{string, unicode};
 use memchr::memmem::Finder;
 
-use super::{Memo, delegate};
+use super::delegate;
+use super::memo::Memo;
 use crate::expr::binding::{Binding, Call, Functions, Outcome};
 use crate::expr::columns::{Bool, Bytes, Finish, Int, Long, Text};
 

@@ -208,7 +208,7 @@ impl Lowering<'_> {
         self.plan.select(node, output)
     }
 
-    /// Looks through filters and projections for an assignment of windows.
+    /// Looks through filters, projections and grouping sets for an assignment of windows.
     fn unwindowed(&mut self, id: NodeId) -> Result<Option<Unwindowed>> {
         let node = self.plan[id].clone();
         if let Op::Windows { shape, time, partition } = node.op {
@@ -225,10 +225,13 @@ impl Lowering<'_> {
                 lifted: Vec::new(),
             }));
         }
-        if !matches!(node.op, Op::Filter(_) | Op::Project(_)) {
+        if !matches!(node.op, Op::Filter(_) | Op::Project(_) | Op::Expand(_)) {
             return Ok(None);
         }
         let Some(mut beneath) = self.unwindowed(node.inputs[0])? else { return Ok(None) };
+        if let Op::Expand(copies) = &node.op {
+            return Ok(self.expanded(beneath, copies, &node.columns));
+        }
         if let Op::Filter(predicate) = &node.op {
             let mut conjuncts = Vec::new();
             for conjunct in split_conjunction_owned(predicate.clone()) {
@@ -254,5 +257,36 @@ impl Lowering<'_> {
             (beneath.slots, beneath.node) = (slots.collect(), extended);
         }
         Ok(Some(beneath))
+    }
+
+    /// Makes the `copies` beneath the windows, if each keeps its window and computes nothing of it.
+    fn expanded(
+        &mut self,
+        beneath: Unwindowed,
+        copies: &[Vec<Expr>],
+        columns: &[Column],
+    ) -> Option<Unwindowed> {
+        if !beneath.shape.is_aligned() {
+            return None;
+        }
+        let mut rows = vec![vec![at(beneath.time)]; copies.len()];
+        let mut kept = vec![self.plan[beneath.node].columns[beneath.time].clone()];
+        let mut slots = Vec::new();
+        for (index, column) in columns.iter().enumerate() {
+            let source = |copy: &Vec<Expr>| position_of(&copy[index]).map(|it| beneath.slots[it]);
+            if let Some(slot @ Slot::Window(_)) = source(copies.first()?)
+                && copies.iter().all(|copy| source(copy) == Some(slot))
+            {
+                slots.push(slot);
+                continue;
+            }
+            for (row, copy) in rows.iter_mut().zip(copies) {
+                row.push(beneath.data(&copy[index])?);
+            }
+            slots.push(Slot::Data(kept.len()));
+            kept.push(column.clone());
+        }
+        let node = self.plan.add(Op::Expand(rows), vec![beneath.node], kept);
+        Some(Unwindowed { node, slots, time: 0, ..beneath })
     }
 }

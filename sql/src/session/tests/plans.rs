@@ -34,6 +34,15 @@ fn inserts_share_a_scan_and_equal_parts() {
 }
 
 #[test]
+fn grouping_sets_copy_a_row_before_it_has_windows() {
+    assert_has(
+        "SELECT COUNT(*) FROM HOP(TABLE clicks, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '1' DAY)
+         GROUP BY window_start, window_end, ROLLUP (usr, n)",
+        "in HOP(1s, 1day) on ts",
+    );
+}
+
+#[test]
 fn joins_forget_rows_where_their_condition_lets_them() {
     let join =
         |on: &str| format!("SELECT a.n FROM clicks a, clicks b WHERE a.usr = b.usr AND {on}");
