@@ -136,6 +136,10 @@ impl Node {
         matches!(&self.role, Role::Source(source) if !source.can_replay())
     }
 
+    pub fn rows_needed(&self) -> Option<u64> {
+        if let Role::Source(source) = &self.role { source.rows_needed() } else { None }
+    }
+
     /// Whether the node runs in its producer's task.
     pub fn is_chained(&self) -> bool {
         matches!(self.inputs.as_slice(), [Edge { shuffle: None, .. }])
@@ -329,6 +333,16 @@ impl Graph {
     pub(crate) fn task_of(&self, mut node: usize) -> usize {
         while self.nodes[node].is_chained() {
             node = self.nodes[node].inputs[0].from.node;
+        }
+        node
+    }
+
+    /// The nearest node, from `node` back, that takes part in checkpoints.
+    pub(crate) fn keeper_of(&self, mut node: usize) -> usize {
+        while let Node { layout: None, inputs, .. } = &self.nodes[node]
+            && let Some(edge) = inputs.first()
+        {
+            node = edge.from.node;
         }
         node
     }

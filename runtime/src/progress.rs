@@ -17,6 +17,7 @@ pub fn total<'a>(reports: impl IntoIterator<Item = &'a Progress>) -> Progress {
             continue;
         };
         sum.rows_read += part.rows_read;
+        sum.rows_given += part.rows_given;
         sum.rows_in += part.rows_in;
         sum.rows_out += part.rows_out;
         sum.bad_rows += part.bad_rows;
@@ -38,7 +39,7 @@ pub fn late_rows(progress: &Progress) -> u64 {
     progress.operators.iter().map(|operator| operator.late_rows).sum()
 }
 
-/// The rows that went to `error_stream` in this attempt.
+/// The rows that went to `error_stream` over the job's whole life.
 pub fn bad_rows(progress: &Progress) -> u64 {
     progress.operators.iter().map(|operator| operator.bad_rows).sum()
 }

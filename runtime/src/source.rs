@@ -10,7 +10,8 @@ use crate::{BadRow, Result};
 /// Input that is divided into splits, each of which one subtask reads in order.
 pub trait Source: Send + Sync + 'static {
     /// The splits that exist now. Asked on one worker, off the slots' threads, each time the job
-    /// starts and as [`Self::discovery`] says. Known splits stay as they are, whatever the answer.
+    /// starts and as [`Self::discovery`] says. Known splits stay as they are, but see
+    /// [`Discovery::lists_all`].
     fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>>;
 
     /// How to look for new splits while the job runs. A source that does so never ends.
@@ -49,6 +50,12 @@ pub trait Source: Send + Sync + 'static {
 
     /// The most rows to read in a second, in total across subtasks.
     fn rows_per_second(&self) -> Option<u64> {
+        None
+    }
+
+    /// If only so many rows are needed, in total across subtasks. The source is ended soon after
+    /// it has given them.
+    fn rows_needed(&self) -> Option<u64> {
         None
     }
 
@@ -110,12 +117,15 @@ pub struct Discovery {
     /// Splits end by handing over to children. The end of one then prompts a listing, and it holds
     /// time back until its children do.
     pub has_lineage: bool,
+    /// A listing that is not empty has all splits that still exist, known ones too. Of a finished
+    /// split only the name is then kept, and that only while it is listed.
+    pub lists_all: bool,
 }
 
 impl Discovery {
     /// For splits that have nothing to do with each other.
     pub fn every(interval: Duration) -> Self {
-        Self { interval, has_lineage: false }
+        Self { interval, has_lineage: false, lists_all: false }
     }
 }
 
@@ -135,6 +145,9 @@ pub trait SplitReader {
     /// The first call. Waking cuts short the pause of a [`Read::Pending`] or [`Read::Idle`].
     fn set_waker(&mut self, _waker: Waker) {}
 
+    /// Called once before reading, if slots without splits leave this many threads to each reader.
+    fn allow_threads(&mut self, _threads: usize) {}
+
     /// The next rows, at most `max_rows` of them.
     fn read(&mut self, max_rows: usize) -> Result<Read>;
 
@@ -142,6 +155,12 @@ pub trait SplitReader {
     /// engine ends the job with the first, or sends them to [`BAD_ROWS_PORT`](crate::BAD_ROWS_PORT).
     fn bad_rows(&mut self) -> Vec<BadRow> {
         Vec::new()
+    }
+
+    /// Whether the next [`Self::read`] is sure to give [`Read::End`], so that the reader need not
+    /// stay open for it.
+    fn has_ended(&self) -> bool {
+        false
     }
 
     /// Where to go on after all that was read so far.

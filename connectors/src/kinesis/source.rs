@@ -123,7 +123,11 @@ impl Source for KinesisSource {
     }
 
     fn discovery(&self) -> Option<Discovery> {
-        Some(Discovery { interval: self.consumption.discovery_interval, has_lineage: true })
+        Some(Discovery {
+            interval: self.consumption.discovery_interval,
+            has_lineage: true,
+            lists_all: true,
+        })
     }
 
     fn open(&self, shard: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {

@@ -1,5 +1,7 @@
 //! The loop of a running attempt: feeds the coordinator, and does what it says.
 
+use std::collections::HashSet;
+
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
 use millrace_proto::{Drain, Progress, Resume, Trigger};
@@ -27,6 +29,8 @@ pub(super) struct Steering<'a> {
     is_exporting: bool,
     /// By worker.
     progress: Vec<Progress>,
+    /// The sources that were told to end.
+    sated: HashSet<String>,
     started: Instant,
     last_trigger: u64,
     triggered: Instant,
@@ -60,6 +64,7 @@ impl<'a> Steering<'a> {
             keeps_checkpoints: plan.storage.is_some(),
             request: None,
             is_exporting: false,
+            sated: HashSet::new(),
             started: Instant::now(),
             triggered: Instant::now(),
             spans: Vec::new(),
@@ -105,9 +110,21 @@ impl<'a> Steering<'a> {
             Said::SplitsEnded(ended) => self.workers.send(Command::NoteEndedSplits(ended)),
             Said::Progress(report) => {
                 self.progress[worker] = report;
-                (self.observe)(Update::Progress(progress::total(&self.progress)));
+                let total = progress::total(&self.progress);
+                self.end_sated_sources(&total);
+                (self.observe)(Update::Progress(total));
             }
             _ => {}
+        }
+    }
+
+    fn end_sated_sources(&mut self, progress: &Progress) {
+        for source in &progress.operators {
+            if source.rows_needed.is_some_and(|needed| source.rows_given >= needed)
+                && self.sated.insert(source.name.clone())
+            {
+                self.workers.send(Command::EndSource(source.name.clone()));
+            }
         }
     }
 

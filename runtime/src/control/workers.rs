@@ -6,7 +6,7 @@ use futures::stream::{BoxStream, SelectAll};
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
 use millrace_proto::{
-    Adopt, Checkpoint, Drain, Prepare, Resume, Start, WorkerCommand, WorkerEvent,
+    Adopt, Checkpoint, Drain, Prepare, Resume, SourceSplits, Start, WorkerCommand, WorkerEvent,
 };
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -58,7 +58,8 @@ pub(super) struct Workers {
     commands: Vec<UnboundedSender<WorkerCommand>>,
     /// Each worker's events, and then `None`.
     events: SelectAll<BoxStream<'static, (usize, Option<WorkerEvent>)>>,
-    /// A source has looked up where to start, and after a crash would look up a later place.
+    /// A source has looked up where to start, and after a crash would look up a later place. So
+    /// no row is read until a checkpoint has completed.
     pub has_unstored_starts: bool,
 }
 
@@ -107,10 +108,13 @@ impl Workers {
             start.splits.extend(prepared.splits);
         }
         let restored = plan.checkpoint.iter().flat_map(|checkpoint| &checkpoint.states);
-        self.has_unstored_starts = start.splits.iter().any(|list| {
-            list.splits.iter().any(|split| split.position.is_some())
+        let is_unstored = |list: &SourceSplits| {
+            // Without splits, the start is that all which appear later are read whole.
+            (list.splits.is_empty() || list.splits.iter().any(|split| split.position.is_some()))
                 && restored.clone().all(|state| state.operator != list.source)
-        });
+        };
+        self.has_unstored_starts = plan.storage.is_some() && start.splits.iter().any(is_unstored);
+        start.awaits_checkpoint = self.has_unstored_starts;
         self.send(Command::Start(start));
         Ok(plan.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.id))
     }
@@ -130,6 +134,7 @@ impl Workers {
                 "only some workers heard of a source's new splits".into(),
             ));
         }
+        self.has_unstored_starts = answers.iter().any(|answer| answer.awaits_checkpoint);
         if let Some(recorded) = &plan.checkpoint {
             self.send(Command::Commit(recorded.id));
         }

@@ -79,6 +79,8 @@ pub(crate) enum Mail {
     Flow(Flow),
     /// To sources only, and to all of them, since all must send the fence.
     Splits(Arc<SplitChanges>),
+    /// To sources only, of which the one with this name ends.
+    EndSource(String),
     Commit(u64),
     /// To tables only, with an encoded key.
     Query(Vec<u8>, crate::query::Reply),

@@ -60,6 +60,8 @@ impl HighMark {
 #[derive(Default)]
 pub(crate) struct Metrics {
     pub rows_read: Counter,
+    /// By a source with [`Source::rows_needed`](crate::source::Source::rows_needed), in all attempts.
+    pub rows_given: Counter,
     pub rows_out: Counter,
     pub late_rows: Counter,
     pub future_rows: Counter,

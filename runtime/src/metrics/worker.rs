@@ -92,6 +92,8 @@ impl WorkerMetrics {
             task: self.graph.task_of(metrics.node) as u32,
             cannot_replay: node.cannot_replay(),
             rows_read: metrics.rows_read.get(),
+            rows_needed: node.rows_needed(),
+            rows_given: metrics.rows_given.get(),
             rows_in: metrics.rows_in.get(),
             rows_out: metrics.rows_out.get(),
             late_rows: metrics.late_rows.get(),

@@ -43,7 +43,8 @@ impl InputTask {
                     self.head.identity.report(Report::Committed(checkpoint));
                 }
                 Some(Mail::Query(key, reply)) => self.head.answer(&key, reply).await?,
-                Some(Mail::Trigger(_) | Mail::Flow(_) | Mail::Splits(_)) | None => {}
+                Some(Mail::Trigger(_) | Mail::Flow(_) | Mail::Splits(_) | Mail::EndSource(_))
+                | None => {}
             }
         }
     }

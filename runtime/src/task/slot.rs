@@ -107,17 +107,21 @@ impl SlotPlan {
         };
         let restored = self.restored.states.iter().filter(|state| state.operator == node.name);
         let own_share = restored.skip(self.subtask).step_by(self.parallelism);
-        self.metrics[index].bad_rows.add(own_share.map(|state| state.bad_rows).sum());
+        for state in own_share {
+            self.metrics[index].bad_rows.add(state.bad_rows);
+            self.metrics[index].rows_given.add(state.rows_given);
+        }
         let clock = SplitClock::default();
         let mut unclaimed = Some(clock.clone());
         let output = self.output(index, &mut unclaimed, around)?;
         let (splits, readers) = self.splits.remove(&index).unwrap_or_default();
         let readers = source.discovery().map_or(readers, |_| self.parallelism);
         let rate = source.rows_per_second().map(|rate| rate.max(1) as f64 / readers.max(1) as f64);
+        let threads = self.local_subtasks.len().min(self.parallelism / readers.max(1));
         let task = SourceTask {
             identity: self.identity(index),
             parallelism: self.parallelism,
-            splits: Splits::new(source.clone(), splits, around.interrupt.clone())?,
+            splits: Splits::new(source.clone(), splits, threads, around.interrupt.clone())?,
             pace: Pace::new(rate),
             clock,
             has_time: unclaimed.is_none(),
@@ -172,6 +176,8 @@ impl SlotPlan {
         let metrics = &self.metrics[index];
         let own_share = restored.iter().skip(self.subtask).step_by(self.parallelism);
         metrics.late_rows.add(own_share.map(|state| state.late_rows).sum());
+        let counts = checkpoint.states.iter().filter_map(|it| it.bad_rows_behind.get(&node.name));
+        metrics.bad_rows.add(counts.skip(self.subtask).step_by(self.parallelism).sum());
 
         let groups = keys::groups_of(self.subtask, self.parallelism);
         let inherited = self.inherited.remove(&index).unwrap_or_default();
@@ -223,7 +229,11 @@ impl SlotPlan {
             end_key_group: groups.end.into(),
             ..blank
         });
+        let followers = (index + 1..self.graph.nodes.len())
+            .filter(|&other| self.graph.keeper_of(other) == index)
+            .map(|other| (self.graph.nodes[other].name.clone(), self.metrics[other].clone()));
         Identity {
+            followers: followers.collect(),
             name: node.name.clone(),
             owner: (index, self.subtask),
             blank_state,

@@ -19,7 +19,7 @@ use super::{Output, Report, Signal, mail_until};
 use crate::batch::Batch;
 use crate::exchange::{Flow, Mail, Marker};
 use crate::operator::BadRows;
-use crate::time::{self, NO_WATERMARK, SplitClock, Timestamp};
+use crate::time::{self, SplitClock, Timestamp};
 use crate::{BAD_ROWS_PORT, Error, Result};
 
 /// How many turns a source gives up to another that is further behind. It is not paused for good,
@@ -60,6 +60,9 @@ impl SourceTask {
     }
 
     async fn turn(&mut self) -> Result<()> {
+        if self.splits.has_lineage() {
+            self.report_ended_splits();
+        }
         while let Ok(mail) = self.inbox.try_recv() {
             self.handle(mail).await?;
         }
@@ -119,22 +122,28 @@ impl SourceTask {
         let started = Instant::now();
         let batch = self.splits.read(split, self.pace.rows())?;
         self.divert_bad_rows().await?;
-        let Some(batch) = batch else {
-            if let Some(parent) = self.splits.as_waiting_parent(split) {
-                let (source, splits) = (self.identity.name.clone(), vec![parent.clone()]);
-                self.identity.report(Report::SplitsEnded(SourceSplits { source, splits }));
-            }
-            return Ok(());
-        };
+        let Some(batch) = batch else { return Ok(()) };
         let rows = batch.row_count();
         self.clock.wind(watermark, now);
         self.output.emit(batch).await?;
-        self.splits.advance(split, self.clock.watermark());
+        self.splits.advance(split, self.clock.watermark())?;
         self.identity.metrics.furthest_split.raise(self.clock.watermark());
         self.pace.record(rows, started, Instant::now());
         self.identity.metrics.rows_read.add(rows as u64);
+        if self.splits.is_needed_in_part() {
+            self.identity.metrics.rows_given.add(rows as u64);
+        }
         self.identity.metrics.future_rows.add(self.clock.take_future_rows());
         Ok(())
+    }
+
+    /// Children wait to hear of their parents' ends. Other ends are told with the next barrier.
+    fn report_ended_splits(&mut self) {
+        let splits = self.splits.take_ended();
+        if !splits.is_empty() {
+            let source = self.identity.name.clone();
+            self.identity.report(Report::SplitsEnded(SourceSplits { source, splits }));
+        }
     }
 
     async fn divert_bad_rows(&mut self) -> Result<()> {
@@ -164,8 +173,7 @@ impl SourceTask {
             return Ok(());
         }
         if marker == Marker::Idle {
-            let furthest = self.splits.furthest().unwrap_or(NO_WATERMARK);
-            self.output.signal(Signal::Marker(Marker::Watermark(furthest))).await?;
+            self.output.signal(Signal::Marker(Marker::Watermark(self.splits.furthest))).await?;
         }
         self.output.signal(Signal::Marker(marker)).await?;
         if marker == Marker::End {
@@ -188,6 +196,7 @@ impl SourceTask {
         self.output.signal(Signal::Marker(Marker::Fence)).await?;
         if is_concerned {
             self.splits.release(&changes.released);
+            self.splits.forget(&changes.forgotten);
         }
         Ok(())
     }
@@ -197,6 +206,7 @@ impl SourceTask {
             Mail::Trigger(checkpoint) => {
                 // The barrier must not separate the last split's end from the chain's.
                 self.announce().await?;
+                self.report_ended_splits();
                 if let Some(mut snapshot) = self.identity.snapshot(checkpoint) {
                     snapshot.state.splits = self.splits.snapshot(checkpoint)?;
                     snapshot.state.finished = self.flow == Flow::Drained;
@@ -215,7 +225,8 @@ impl SourceTask {
                 self.flow = flow;
                 Ok(())
             }
-            Mail::Delivery(_) | Mail::Query(..) => Ok(()),
+            Mail::EndSource(name) if name == self.identity.name => self.splits.end(),
+            Mail::Delivery(_) | Mail::Query(..) | Mail::EndSource(_) => Ok(()),
         }
     }
 }

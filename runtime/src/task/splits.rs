@@ -1,6 +1,6 @@
 //! The splits that one subtask reads, ordered by how far behind they are.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::wakeups::Wakeups;
 use crate::batch::Batch;
 use crate::source::{Crowding, Discovery, Read, Source, SplitReader};
-use crate::time::{self, Timestamp};
+use crate::time::{self, NO_WATERMARK, Timestamp};
 use crate::{BadRow, Result};
 
 /// Bounds file handles and read buffers when there are thousands of splits.
@@ -18,29 +18,40 @@ const MAX_OPEN: usize = 64;
 /// A split that rests until this time waits for another to end.
 const QUEUED: Timestamp = Timestamp::MAX;
 
+#[derive(Default)]
 struct Split {
     state: SplitState,
     reader: Option<Box<dyn SplitReader>>,
-    is_idle: bool,
     /// Its place in `resting`, when it last was there.
     rests_until: Timestamp,
 }
 
+/// Splits are numbered in the order in which they came.
 pub(super) struct Splits {
     source: Arc<dyn Source>,
     discovery: Option<Discovery>,
-    all: Vec<Split>,
+    /// How many threads each reader may use.
+    threads: usize,
+    unfinished: BTreeMap<usize, Split>,
+    added: usize,
+    finished: BTreeMap<String, SplitState>,
     /// The splits that may have rows, by watermark.
     ready: BTreeSet<(Timestamp, usize)>,
     /// The splits that have nothing for now, by the time at which to ask again.
     resting: BTreeSet<(Timestamp, usize)>,
+    /// The splits that are neither idle nor finished, by watermark.
+    active: BTreeSet<(Timestamp, usize)>,
     /// The finished splits that hold time back for their children.
-    parents: Vec<usize>,
+    parents: BTreeSet<String>,
+    /// The splits that have finished since the last [`Self::take_ended`].
+    ended: Vec<SplitState>,
+    /// How far time has got when no split holds it back.
+    pub furthest: Timestamp,
     open: VecDeque<usize>,
     last_read: Option<usize>,
     wakeups: Arc<Wakeups>,
-    /// The latest checkpoint and what it holds, until it completes.
-    unconfirmed: (u64, Vec<SplitState>),
+    /// The latest checkpoint and the positions that it holds, until it completes.
+    unconfirmed: (u64, Vec<(String, Vec<u8>)>),
     /// What the last read passed over.
     pub bad_rows: Vec<BadRow>,
 }
@@ -50,15 +61,22 @@ impl Splits {
     pub fn new(
         source: Arc<dyn Source>,
         states: Vec<SplitState>,
+        threads: usize,
         task: Arc<Notify>,
     ) -> Result<Self> {
         let mut splits = Self {
             discovery: source.discovery(),
             source,
-            all: Vec::new(),
+            threads,
+            unfinished: BTreeMap::new(),
+            added: 0,
+            finished: BTreeMap::new(),
             ready: BTreeSet::new(),
             resting: BTreeSet::new(),
-            parents: Vec::new(),
+            active: BTreeSet::new(),
+            parents: BTreeSet::new(),
+            ended: Vec::new(),
+            furthest: NO_WATERMARK,
             open: VecDeque::new(),
             last_read: None,
             wakeups: Wakeups::new(task),
@@ -75,31 +93,54 @@ impl Splits {
     }
 
     pub fn add(&mut self, state: SplitState) {
-        let index = self.all.len();
-        if !state.finished {
-            self.ready.insert((state.watermark, index));
-        } else if state.awaits_children && self.has_lineage() {
-            self.parents.push(index);
+        self.furthest = self.furthest.max(state.watermark);
+        if state.finished {
+            let is_parent = state.awaits_children && self.has_lineage();
+            self.parents.extend(is_parent.then(|| state.name.clone()));
+            self.finished.insert(state.name.clone(), state);
+            return;
         }
-        self.all.push(Split { state, reader: None, is_idle: false, rests_until: 0 });
+        self.ready.insert((state.watermark, self.added));
+        self.active.insert((state.watermark, self.added));
+        self.unfinished.insert(self.added, Split { state, ..Split::default() });
+        self.added += 1;
     }
 
-    /// The split's state, if it has ended and holds time back for its children.
-    pub fn as_waiting_parent(&self, index: usize) -> Option<&SplitState> {
-        Some(&self.all[index].state).filter(|state| state.awaits_children)
+    pub fn is_needed_in_part(&self) -> bool {
+        self.source.rows_needed().is_some()
+    }
+
+    pub fn has_lineage(&self) -> bool {
+        self.discovery.is_some_and(|discovery| discovery.has_lineage)
+    }
+
+    /// The newly finished splits, if discovery needs to hear of them.
+    pub fn take_ended(&mut self) -> Vec<SplitState> {
+        std::mem::take(&mut self.ended)
     }
 
     /// Lets time go on without these finished splits.
     pub fn release(&mut self, names: &[String]) {
-        self.parents.retain(|&index| {
-            let state = &mut self.all[index].state;
-            state.awaits_children = !names.contains(&state.name);
-            state.awaits_children
-        });
+        for name in names {
+            self.parents.remove(name);
+            self.finished.get_mut(name).into_iter().for_each(|it| it.awaits_children = false);
+        }
+    }
+
+    /// Leaves these finished splits out of checkpoints.
+    pub fn forget(&mut self, names: &[String]) {
+        names.iter().for_each(|name| _ = self.finished.remove(name));
+    }
+
+    /// Ends all splits where they are.
+    pub fn end(&mut self) -> Result<()> {
+        Vec::from_iter(self.unfinished.keys().copied())
+            .into_iter()
+            .try_for_each(|it| self.finish(it))
     }
 
     pub fn have_ended(&self) -> bool {
-        self.discovery.is_none() && self.ready.is_empty() && self.resting.is_empty()
+        self.discovery.is_none() && self.unfinished.is_empty()
     }
 
     /// When the first resting split wants to be asked again.
@@ -124,22 +165,14 @@ impl Splits {
 
     /// The split that holds time back, unless all are idle or have ended.
     pub fn slowest(&self) -> Option<&SplitState> {
-        let active = |&(_, index): &(Timestamp, usize)| {
-            Some(&self.all[index]).filter(|split| !split.is_idle).map(|split| &split.state)
-        };
-        let parents = self.parents.iter().map(|&index| &self.all[index].state);
-        let candidates = parents.chain(self.ready.iter().find_map(active));
-        candidates.chain(self.resting.iter().filter_map(active)).min_by_key(|state| state.watermark)
-    }
-
-    /// How far time has got when no split holds it back.
-    pub fn furthest(&self) -> Option<Timestamp> {
-        self.all.iter().map(|split| split.state.watermark).max()
+        let active = self.active.first().and_then(|(_, index)| self.unfinished.get(index));
+        let parents = self.parents.iter().filter_map(|name| self.finished.get(name));
+        parents.chain(active.map(|split| &split.state)).min_by_key(|state| state.watermark)
     }
 
     pub fn read(&mut self, index: usize, max_rows: usize) -> Result<Option<Batch>> {
         self.last_read = Some(index);
-        if self.all[index].reader.is_none() && self.is_crowded(Crowding::Queue) {
+        if self.split(index).reader.is_none() && self.is_crowded(Crowding::Queue) {
             self.rest(index, QUEUED);
             return Ok(None);
         }
@@ -147,58 +180,73 @@ impl Splits {
         let read = reader.read(max_rows)?;
         self.bad_rows = reader.bad_rows();
         match read {
-            Read::Rows(batch) => {
-                self.all[index].is_idle = false;
-                return Ok(Some(batch));
-            }
+            Read::Rows(batch) => return Ok(Some(batch)),
             Read::Pending(pause) => self.rest(index, after(pause)),
             Read::Idle(pause) => {
-                self.all[index].is_idle = true;
+                let watermark = self.split(index).state.watermark;
+                self.active.remove(&(watermark, index));
                 self.rest(index, after(pause));
             }
-            Read::End => {
-                self.open.retain(|&open| open != index);
-                self.close(index)?;
-                self.ready.remove(&(self.all[index].state.watermark, index));
-                self.all[index].state.finished = true;
-                if self.has_lineage() {
-                    self.all[index].state.awaits_children = true;
-                    self.parents.push(index);
-                }
-                if let Some(&(_, next)) = self.resting.range((QUEUED, 0)..).next() {
-                    self.rouse(next);
-                }
-            }
+            Read::End => self.finish(index)?,
         }
         Ok(None)
     }
 
-    pub fn advance(&mut self, index: usize, watermark: Timestamp) {
-        let before = std::mem::replace(&mut self.all[index].state.watermark, watermark);
-        self.ready.remove(&(before, index));
-        self.ready.insert((watermark, index));
+    /// The rows that were last read have moved the split's watermark.
+    pub fn advance(&mut self, index: usize, watermark: Timestamp) -> Result<()> {
+        let before = std::mem::replace(&mut self.split(index).state.watermark, watermark);
+        for order in [&mut self.ready, &mut self.active] {
+            order.remove(&(before, index));
+            order.insert((watermark, index));
+        }
+        self.furthest = self.furthest.max(watermark);
+        let has_ended = self.split(index).reader.as_ref().is_some_and(|it| it.has_ended());
+        if has_ended { self.finish(index) } else { Ok(()) }
     }
 
     pub fn snapshot(&mut self, checkpoint: u64) -> Result<Vec<SplitState>> {
-        let state = |split: &mut Split| split.note_position().map(|()| split.state.clone());
-        let states: Vec<_> = self.all.iter_mut().map(state).collect::<Result<_>>()?;
-        self.unconfirmed = (checkpoint, states.clone());
+        self.unfinished.values_mut().try_for_each(Split::note_position)?;
+        let unfinished = self.unfinished.values().map(|split| &split.state);
+        let states = Vec::from_iter(unfinished.chain(self.finished.values()).cloned());
+        let positions = states.iter().filter_map(|it| Some((&it.name, it.position.clone()?)));
+        self.unconfirmed = (checkpoint, positions.map(|(name, at)| (name.clone(), at)).collect());
         Ok(states)
     }
 
     /// Tells the source what a completed checkpoint holds.
     pub fn complete(&mut self, checkpoint: u64) {
         if self.unconfirmed.0 == checkpoint {
-            let (_, states) = std::mem::take(&mut self.unconfirmed);
-            let positions = states
-                .iter()
-                .filter_map(|state| Some((&state.name[..], state.position.as_deref()?)));
+            let (_, positions) = std::mem::take(&mut self.unconfirmed);
+            let positions = positions.iter().map(|(name, at)| (&name[..], &at[..]));
             self.source.checkpoint_completed(&positions.collect::<Vec<_>>());
         }
     }
 
-    fn has_lineage(&self) -> bool {
-        self.discovery.is_some_and(|discovery| discovery.has_lineage)
+    /// One that is unfinished.
+    fn split(&mut self, index: usize) -> &mut Split {
+        self.unfinished.entry(index).or_default()
+    }
+
+    fn finish(&mut self, index: usize) -> Result<()> {
+        let Some(mut split) = self.unfinished.remove(&index) else { return Ok(()) };
+        split.note_position()?;
+        self.open.retain(|&open| open != index);
+        self.resting.remove(&(split.rests_until, index));
+        self.ready.remove(&(split.state.watermark, index));
+        self.active.remove(&(split.state.watermark, index));
+        let lists_all = self.discovery.is_some_and(|discovery| discovery.lists_all);
+        let state = SplitState {
+            finished: true,
+            awaits_children: self.has_lineage(),
+            position: split.state.position.filter(|_| !lists_all),
+            ..split.state
+        };
+        self.ended.extend((lists_all || state.awaits_children).then(|| state.clone()));
+        self.add(state);
+        if let Some(&(_, next)) = self.resting.range((QUEUED, 0)..).next() {
+            self.rouse(next);
+        }
+        Ok(())
     }
 
     fn is_crowded(&self, policy: Crowding) -> bool {
@@ -206,42 +254,44 @@ impl Splits {
     }
 
     fn rest(&mut self, index: usize, until: Timestamp) {
-        self.ready.remove(&(self.all[index].state.watermark, index));
-        self.all[index].rests_until = until;
+        let split = self.split(index);
+        split.rests_until = until;
+        let watermark = split.state.watermark;
+        self.ready.remove(&(watermark, index));
         self.resting.insert((until, index));
     }
 
     /// Ends a split's rest, if it is resting.
     fn rouse(&mut self, index: usize) {
-        if self.resting.remove(&(self.all[index].rests_until, index)) {
-            self.ready.insert((self.all[index].state.watermark, index));
+        if let Some(split) = self.unfinished.get(&index)
+            && self.resting.remove(&(split.rests_until, index))
+        {
+            self.ready.insert((split.state.watermark, index));
         }
     }
 
     fn reader(&mut self, index: usize) -> Result<&mut Box<dyn SplitReader>> {
-        let reader = match self.all[index].reader.take() {
+        let reader = match self.split(index).reader.take() {
             Some(reader) => reader,
             None => {
                 // Splits take turns, so the one opened last is the one needed latest.
                 if self.is_crowded(Crowding::TakeTurns)
                     && let Some(latest) = self.open.pop_back()
                 {
-                    self.close(latest)?;
+                    self.split(latest).note_position()?;
+                    self.split(latest).reader = None;
                 }
                 self.open.push_back(index);
-                let SplitState { name, position, .. } = &self.all[index].state;
+                let SplitState { name, position, .. } = &self.unfinished[&index].state;
                 let mut reader = self.source.open(name, position.as_deref())?;
                 reader.set_waker(self.wakeups.waker(index));
+                if self.threads > 1 {
+                    reader.allow_threads(self.threads);
+                }
                 reader
             }
         };
-        Ok(self.all[index].reader.insert(reader))
-    }
-
-    fn close(&mut self, index: usize) -> Result<()> {
-        self.all[index].note_position()?;
-        self.all[index].reader = None;
-        Ok(())
+        Ok(self.split(index).reader.insert(reader))
     }
 }
 
@@ -262,7 +312,6 @@ impl Split {
 mod tests {
     use super::*;
     use crate::source::{self, Listing};
-    use crate::time::NO_WATERMARK;
 
     /// Each split does what its name says.
     struct Named(String);
@@ -301,7 +350,7 @@ mod tests {
     fn level_splits_of_a_log_take_turns() {
         let states = [0, 0, 0, 1].map(|watermark| SplitState { watermark, ..Default::default() });
         let source = Arc::new(Named(String::new()));
-        let mut splits = Splits::new(source, states.into(), Arc::default()).unwrap();
+        let mut splits = Splits::new(source, states.into(), 1, Arc::default()).unwrap();
         for expected in [0, 1, 2, 0] {
             assert_eq!(splits.next_ready(0), Some((0, expected)));
             splits.read(expected, 1).unwrap();
@@ -317,7 +366,7 @@ mod tests {
             ..SplitState::default()
         });
         let mut splits =
-            Splits::new(Arc::new(Named(String::new())), states.into(), Arc::default()).unwrap();
+            Splits::new(Arc::new(Named(String::new())), states.into(), 1, Arc::default()).unwrap();
         for (index, slowest) in ["ended", "idle", "pending", "pending"].into_iter().enumerate() {
             assert_eq!(splits.slowest().unwrap().name, slowest);
             assert_eq!(splits.next_ready(time::now()).unwrap().1, index);

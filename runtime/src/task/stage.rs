@@ -27,13 +27,18 @@ pub(super) struct Identity {
     /// What every snapshot starts from, if the node takes part in checkpoints.
     pub blank_state: Option<SubtaskState>,
     pub metrics: Arc<Metrics>,
+    /// The nodes without state whose counts its snapshots hold.
+    pub followers: Vec<(String, Arc<Metrics>)>,
     pub reporter: Reporter,
 }
 
 impl Identity {
     pub fn snapshot(&self, checkpoint: u64) -> Option<Snapshot> {
         self.metrics.barrier_aligned(checkpoint);
+        let behind = self.followers.iter().map(|(name, it)| (name.clone(), it.bad_rows.get()));
         let state = SubtaskState {
+            bad_rows_behind: behind.filter(|&(_, rows)| rows > 0).collect(),
+            rows_given: self.metrics.rows_given.get(),
             late_rows: self.metrics.late_rows.get(),
             bad_rows: self.metrics.bad_rows.get(),
             ..self.blank_state.clone()?

@@ -142,6 +142,9 @@ impl Worker {
 
         let Some(Command::Start(start)) = self.next_command(&depot).await? else { return Ok(()) };
         let mut triggers = Triggers::new(wiring.inboxes.clone(), restored.id);
+        if start.awaits_checkpoint {
+            triggers.hold();
+        }
         if restore::was_drained(&self.graph, &restored) {
             triggers.set_flow(Flow::Drained);
         }

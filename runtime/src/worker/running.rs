@@ -108,11 +108,13 @@ impl Running {
             Some(Command::Commit(id)) => {
                 self.checkpoints.complete(id);
                 self.inboxes.values().for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
+                self.triggers.note_completed(id);
             }
             Some(Command::ChangeSplits(changes)) if self.splits.accept(&changes) => {
                 self.triggers.change_splits(changes);
             }
             Some(Command::NoteEndedSplits(ended)) => self.splits.note_ends(ended),
+            Some(Command::EndSource(name)) => self.triggers.end_source(&name),
             Some(Command::Resume(_)) => {
                 self.triggers.set_flow(Flow::Open);
                 self.splits.repeat();
@@ -138,6 +140,7 @@ impl Running {
             last_checkpoint,
             is_draining,
             split_changes,
+            awaits_checkpoint: self.triggers.is_held(),
         }));
         self.report_any_end();
         Ok(())

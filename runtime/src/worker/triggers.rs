@@ -16,20 +16,47 @@ pub(super) struct Triggers {
     /// The last checkpoint whose barrier was injected.
     pub last: u64,
     pub flow: Flow,
+    /// Sources wait for a checkpoint after this one to complete.
+    held_after: Option<u64>,
     /// A later checkpoint that a peer has started, and when to stop waiting for its trigger.
     awaited: Option<(u64, Instant)>,
 }
 
 impl Triggers {
     pub fn new(inboxes: Arc<Inboxes>, last: u64) -> Self {
-        Self { inboxes, last, flow: Flow::Open, awaited: None }
+        Self { inboxes, last, flow: Flow::Open, held_after: None, awaited: None }
     }
 
     pub fn set_flow(&mut self, flow: Flow) {
         if self.flow != Flow::Drained && self.flow != flow {
             self.flow = flow;
-            self.tell_sources(|| Mail::Flow(flow));
+            self.tell_flow();
         }
+    }
+
+    /// Keeps sources from reading until the next checkpoint has completed.
+    pub fn hold(&mut self) {
+        self.held_after = Some(self.last);
+        self.tell_flow();
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held_after.is_some()
+    }
+
+    pub fn note_completed(&mut self, checkpoint: u64) {
+        if self.held_after.take_if(|after| *after < checkpoint).is_some() {
+            self.tell_flow();
+        }
+    }
+
+    fn tell_flow(&self) {
+        let flow = if self.flow == Flow::Open && self.is_held() { Flow::Paused } else { self.flow };
+        self.tell_sources(|| Mail::Flow(flow));
+    }
+
+    pub fn end_source(&self, name: &str) {
+        self.tell_sources(|| Mail::EndSource(name.to_owned()));
     }
 
     /// Alignment needs every barrier on every channel, so any that was missed comes first.

@@ -132,6 +132,25 @@ fn followed_logs_and_rolling_files_survive() {
 }
 
 #[test]
+fn failed_expressions_are_counted_across_a_restart() {
+    let sandbox = Sandbox::new();
+    let script = format!(
+        "SET 'execution.checkpointing.interval' = '100 ms';
+         CREATE TABLE a (n INT) WITH ({}, 'rows-per-second' = '20', 'on-error' = 'error-stream');
+         CREATE TABLE good WITH ({}) AS SELECT 6 / n FROM a;",
+        table("in.csv", "csv"),
+        table("good", "csv"),
+    );
+    fs::write(sandbox.path("job.sql"), script).unwrap();
+    fs::write(sandbox.path("in.csv"), "0\n1\n".repeat(25)).unwrap();
+    let job = sandbox.start("millrace sql job.sql");
+    eventually("some rows", || sandbox.committed("good").pop());
+    drop(job);
+    let summary = sandbox.run("millrace sql job.sql").succeeded().stderr;
+    assert!(summary.contains("25 bad"), "{summary}");
+}
+
+#[test]
 fn a_watched_folder_and_its_bad_rows_are_read_once_through_a_crash() {
     let sandbox = Sandbox::new();
     let script = format!(

@@ -23,8 +23,9 @@ use crate::time::{NO_WATERMARK, Timestamp};
 /// The splits that a job has of one source, and which of them may be followed by their children.
 pub(super) struct Roster {
     has_lineage: bool,
+    lists_all: bool,
     pub known: Arc<BTreeSet<String>>,
-    /// The last watermarks of the finished splits, in a source with lineage.
+    /// The last watermarks of the finished splits that it has heard of.
     finished: HashMap<String, Timestamp>,
     /// The finished splits that hold time back for their children.
     parents: BTreeSet<String>,
@@ -34,6 +35,7 @@ impl Roster {
     pub fn new(source: &dyn Source, splits: &[SplitState]) -> Self {
         let mut roster = Self {
             has_lineage: source.discovery().is_some_and(|discovery| discovery.has_lineage),
+            lists_all: source.discovery().is_some_and(|discovery| discovery.lists_all),
             known: Arc::new(splits.iter().map(|split| split.name.clone()).collect()),
             finished: HashMap::new(),
             parents: BTreeSet::new(),
@@ -43,10 +45,9 @@ impl Roster {
     }
 
     fn note_end(&mut self, split: &SplitState) {
-        if self.has_lineage {
-            self.finished.insert(split.name.clone(), split.watermark);
-            self.parents.extend(split.awaits_children.then(|| split.name.clone()));
-        }
+        self.finished.insert(split.name.clone(), split.watermark);
+        self.parents
+            .extend((self.has_lineage && split.awaits_children).then(|| split.name.clone()));
     }
 
     /// Takes on the new splits whose parents have all finished.
@@ -81,6 +82,20 @@ impl Roster {
         let needed: HashSet<_> = waiting.flat_map(|split| &split.parents).collect();
         self.parents.extract_if(.., |parent| !needed.contains(parent)).collect()
     }
+
+    /// Forgets the finished splits that are gone. An empty listing may just be of a disk that is
+    /// not mounted.
+    fn forget(&mut self, listed: &[Split]) -> Vec<String> {
+        if !self.lists_all || listed.is_empty() {
+            return Vec::new();
+        }
+        let names: HashSet<_> = listed.iter().map(|split| &split.name).collect();
+        let is_gone = |name: &String| !names.contains(name) && !self.parents.contains(name);
+        let gone = Vec::from_iter(self.finished.extract_if(|name, _| is_gone(name)).map(|it| it.0));
+        let known = Arc::make_mut(&mut self.known);
+        gone.iter().for_each(|name| _ = known.remove(name));
+        gone
+    }
 }
 
 struct Discoverer {
@@ -96,19 +111,19 @@ impl Discoverer {
     async fn run(
         mut self,
         discovery: Discovery,
-        mut ends: UnboundedReceiver<SplitState>,
+        mut ends: UnboundedReceiver<Vec<SplitState>>,
     ) -> Result<()> {
         let mut is_due = !self.roster.parents.is_empty();
         loop {
-            if !std::mem::take(&mut is_due) {
-                match tokio::time::timeout(discovery.interval, ends.recv()).await {
-                    Ok(Some(split)) => self.roster.note_end(&split),
-                    Ok(None) => return Ok(()),
-                    Err(_) => {}
-                }
-            }
-            while let Ok(split) = ends.try_recv() {
-                self.roster.note_end(&split);
+            let mut interval = std::pin::pin!(tokio::time::sleep(discovery.interval));
+            while !std::mem::take(&mut is_due) || !ends.is_empty() {
+                let ended = tokio::select! {
+                    ended = ends.recv() => ended,
+                    () = &mut interval => break,
+                };
+                let Some(ended) = ended else { return Ok(()) };
+                ended.iter().for_each(|split| self.roster.note_end(split));
+                is_due = discovery.has_lineage;
             }
             match self.list().await {
                 Ok(listed) => self.deal(&listed),
@@ -132,7 +147,8 @@ impl Discoverer {
 
     fn deal(&mut self, listed: &[Split]) {
         let (added, released) = (self.roster.admit(listed), self.roster.release(listed));
-        if added.is_empty() && released.is_empty() {
+        let forgotten = self.roster.forget(listed);
+        if added.is_empty() && released.is_empty() && forgotten.is_empty() {
             return;
         }
         let (source, first_owner) = (self.name.clone(), (self.dealt % self.parallelism) as u32);
@@ -142,6 +158,7 @@ impl Discoverer {
             added,
             first_owner,
             released,
+            forgotten,
             ..Default::default()
         });
     }

@@ -35,7 +35,7 @@ impl Outbox {
 pub(in crate::worker) struct SplitRelay {
     outbox: Arc<Outbox>,
     /// On worker 0, by source: where to tell of its splits' ends.
-    discoverers: HashMap<String, UnboundedSender<SplitState>>,
+    discoverers: HashMap<String, UnboundedSender<Vec<SplitState>>>,
     /// This worker's ended splits that have not been released.
     ended: Vec<SourceSplits>,
     /// The number of the last changes that its sources were given.
@@ -85,14 +85,18 @@ impl SplitRelay {
 
     /// Tells the controller of this worker's ended splits.
     pub fn report_ends(&mut self, ended: SourceSplits) {
-        self.ended.push(ended.clone());
+        // Other news may be lost: its splits are then remembered until the next restart.
+        for parent in ended.splits.iter().filter(|split| split.awaits_children) {
+            let (source, splits) = (ended.source.clone(), vec![parent.clone()]);
+            self.ended.push(SourceSplits { source, splits });
+        }
         self.outbox.events.say(Said::SplitsEnded(ended));
     }
 
     /// Hears of any worker's ended splits.
     pub fn note_ends(&self, ended: SourceSplits) {
         if let Some(discoverer) = self.discoverers.get(&ended.source) {
-            ended.splits.into_iter().for_each(|split| _ = discoverer.send(split));
+            let _ = discoverer.send(ended.splits);
         }
     }
 
@@ -115,7 +119,8 @@ mod tests {
         let graph = Graph::new("test", Settings::default());
         let mut relay = SplitRelay::start(&graph, &[], 1, &Events(events), &mut JoinSet::new());
         let mut said = || Vec::from_iter(std::iter::from_fn(|| heard.try_recv().ok()?.kind));
-        let parent = SplitState { name: "parent".into(), ..SplitState::default() };
+        let parent =
+            SplitState { name: "parent".into(), awaits_children: true, ..SplitState::default() };
         relay.outbox.send(SplitChanges::default());
         relay.outbox.send(SplitChanges { released: vec!["parent".into()], ..Default::default() });
         relay.report_ends(SourceSplits { splits: vec![parent], ..SourceSplits::default() });

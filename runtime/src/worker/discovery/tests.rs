@@ -42,6 +42,10 @@ struct Seen {
     late: Vec<Timestamp>,
     watermark: Timestamp,
     checkpoints: usize,
+    /// How many reads came before any checkpoint had completed.
+    early_reads: usize,
+    /// At the last listing.
+    known: Vec<String>,
 }
 
 type Addition<'a> = (&'a str, &'a [&'a str], Vec<Timestamp>, bool);
@@ -100,6 +104,7 @@ impl Log {
 
 impl Source for Log {
     fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
+        self.1.lock().known = listing.known.iter().cloned().collect();
         let split = |(name, shard): (&String, &Shard)| Split {
             name: name.clone(),
             start: listing.is_first.then(|| shard.rows.len().to_string().into()),
@@ -109,7 +114,7 @@ impl Source for Log {
     }
 
     fn discovery(&self) -> Option<Discovery> {
-        Some(Discovery { interval: Duration::from_millis(5), has_lineage: true })
+        Some(Discovery { interval: Duration::from_millis(5), has_lineage: true, lists_all: true })
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
@@ -144,6 +149,10 @@ impl SplitReader for Reader {
     }
 
     fn read(&mut self, _: usize) -> Result<Read> {
+        {
+            let mut seen = self.log.1.lock();
+            seen.early_reads += usize::from(seen.checkpoints == 0);
+        }
         let shard = &self.log.0.lock()[&self.name];
         let Some(&row) = shard.rows.get(self.next) else {
             return Ok(if shard.is_closed { Read::End } else { Read::Idle(Duration::MAX) });
@@ -285,4 +294,21 @@ fn a_start_at_the_end_is_checkpointed_at_once_and_a_quiet_reader_is_woken() {
         log.wait_until(|seen| seen.watermark == 3);
     });
     assert_eq!(log.1.lock().rows, [2, 3]);
+    assert_eq!(log.1.lock().early_reads, 0);
+}
+
+#[test]
+fn a_finished_split_is_remembered_only_while_it_is_listed() {
+    let (log, folder) = (Log::default(), tempfile::tempdir().unwrap());
+    log.run(folder.path(), 2, OFTEN, || {
+        log.append([("gone", &[][..], vec![1], true), ("stays", &[], vec![2], true)]);
+        log.wait_until(|seen| seen.rows.len() == 2);
+        log.wait_for_checkpoints(6);
+        log.0.lock().remove("gone");
+        log.wait_until(|seen| seen.known == ["stays"]);
+        log.wait_for_checkpoints(8);
+    });
+    log.0.lock().insert("gone".into(), Shard { rows: vec![3], ..Shard::default() });
+    log.run(folder.path(), 1, OFTEN, || log.wait_until(|seen| seen.rows.len() == 3));
+    assert_eq!(log.1.lock().rows[2], 3);
 }

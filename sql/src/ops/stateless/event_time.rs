@@ -7,7 +7,7 @@ use millrace_runtime::operator::{Operator, Output};
 use millrace_runtime::time::{NO_WATERMARK, SplitClock, Timestamp};
 use millrace_runtime::{Error, Result, async_trait};
 
-use super::timestamps;
+use super::{Diverting, timestamps};
 use crate::batch::{Changes, OrEngineError};
 use crate::expr::Compiled;
 use crate::ops::lateness::EventTimes;
@@ -21,10 +21,8 @@ pub(crate) struct AssignTime {
     pub clock: SplitClock,
 }
 
-#[async_trait(?Send)]
-impl Operator for AssignTime {
-    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
-        let mut changes: Changes = batch.downcast()?;
+impl AssignTime {
+    fn assign(&self, mut changes: Changes) -> Result<Changes> {
         let times = EventTimes::nullable(&changes, self.time)?;
         // A tombstone retracts by its key alone.
         let lacks_time = |row| times.is_null(row) && !changes.is_retraction(row);
@@ -60,7 +58,21 @@ impl Operator for AssignTime {
             columns.push(timestamps(met.collect(), columns[self.time].data_type())?);
             changes = changes.with_columns(output.clone(), columns)?;
         }
-        out.emit(changes.into()).await
+        Ok(changes)
+    }
+}
+
+#[async_trait(?Send)]
+impl Operator for AssignTime {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        out.emit(self.assign(batch.downcast()?)?.into()).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Operator for Diverting<AssignTime> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        self.run(batch, out, |operator, changes| Ok(vec![operator.assign(changes)?])).await
     }
 }
 

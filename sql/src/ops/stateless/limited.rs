@@ -1,30 +1,23 @@
 //! Ends a source early, so that `SELECT … LIMIT 10` ends too.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
-use std::time::Duration;
 
 use millrace_runtime::source::{Crowding, Listing, Read, Source, Split, SplitReader};
 use millrace_runtime::{BadRow, Error, Result};
 
-/// How soon a quiet split of a log notices that others have given enough.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-
-/// Gives at least `rows` rows of each split that has them. The splits of a log might wait for ever
-/// for so many, so they also end once those in this process have given them together.
+/// Gives at most `rows` rows of each split. The engine ends it once all splits together have given
+/// so many, since those of a log might each wait for ever.
 ///
 /// A position is the number of rows read, followed by the inner source's position.
 pub(crate) struct Limited {
     source: Arc<dyn Source>,
     rows: u64,
-    /// For a log: the rows given in this attempt.
-    given: Option<Arc<AtomicU64>>,
 }
 
 impl Limited {
     pub fn new(source: Arc<dyn Source>, rows: u64) -> Self {
-        Self { given: source.discovery().map(|_| Arc::default()), source, rows }
+        Self { source, rows }
     }
 }
 
@@ -38,7 +31,6 @@ fn split_position(position: &[u8]) -> Result<(u64, &[u8])> {
 
 impl Source for Limited {
     fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
-        self.given.iter().for_each(|given| given.store(0, Relaxed));
         let mut splits = self.source.splits(listing)?;
         for start in splits.iter_mut().filter_map(|split| split.start.as_mut()) {
             start.splice(..0, 0u64.to_le_bytes());
@@ -52,7 +44,6 @@ impl Source for Limited {
             inner: self.source.open(split, inner)?,
             read: read.unwrap_or(0),
             rows: self.rows,
-            given: self.given.clone(),
         }))
     }
 
@@ -64,6 +55,12 @@ impl Source for Limited {
         self.source.rows_per_second()
     }
 
+    /// A source that ends by itself is not cut short, so that a rerun finds its input unchanged.
+    fn rows_needed(&self) -> Option<u64> {
+        (self.source.discovery().is_some() || self.when_crowded() == Crowding::StayOpen)
+            .then_some(self.rows)
+    }
+
     fn when_crowded(&self) -> Crowding {
         self.source.when_crowded()
     }
@@ -73,7 +70,6 @@ struct Reader {
     inner: Box<dyn SplitReader>,
     read: u64,
     rows: u64,
-    given: Option<Arc<AtomicU64>>,
 }
 
 impl SplitReader for Reader {
@@ -82,20 +78,13 @@ impl SplitReader for Reader {
     }
 
     fn read(&mut self, max_rows: usize) -> Result<Read> {
-        let given = self.given.as_ref().map_or(0, |given| given.load(Relaxed)).max(self.read);
-        let left = usize::try_from(self.rows.saturating_sub(given)).unwrap_or(usize::MAX);
+        let left = usize::try_from(self.rows.saturating_sub(self.read)).unwrap_or(usize::MAX);
         if left == 0 {
             return Ok(Read::End);
         }
-        let mut read = self.inner.read(max_rows.min(left))?;
-        match &mut read {
-            Read::Rows(batch) => {
-                let rows = batch.row_count() as u64;
-                self.read += rows;
-                self.given.iter().for_each(|given| _ = given.fetch_add(rows, Relaxed));
-            }
-            Read::Pending(pause) | Read::Idle(pause) => *pause = LONGEST_PAUSE.min(*pause),
-            Read::End => {}
+        let read = self.inner.read(max_rows.min(left))?;
+        if let Read::Rows(batch) = &read {
+            self.read += batch.row_count() as u64;
         }
         Ok(read)
     }

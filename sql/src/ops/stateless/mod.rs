@@ -1,6 +1,7 @@
 //! Operators that look at one batch at a time, and the source of constant rows.
 
 mod calc;
+mod diverting;
 mod event_time;
 mod limited;
 mod unnest;
@@ -15,7 +16,8 @@ use arrow::datatypes::DataType;
 use millrace_runtime::batch::BATCH_ROWS;
 use millrace_runtime::{Error, Result};
 
-pub(crate) use self::calc::{Calc, DivertingCalc, Selection};
+pub(crate) use self::calc::{Calc, Selection};
+pub(crate) use self::diverting::Diverting;
 pub(crate) use self::event_time::{AssignTime, HoldTime};
 pub(crate) use self::limited::Limited;
 pub(crate) use self::unnest::{Repeat, Unnest};

@@ -9,10 +9,9 @@ use millrace_runtime::graph::Outlet;
 
 use super::{Emitter, compile_all, compile_one, schema};
 use crate::error::Result;
-use crate::ops::stateless::{Calc, DivertingCalc, Selection};
+use crate::ops::stateless::{Calc, Selection};
 use crate::plan::stream::exprs::{at, columns_of, moved, position_of, show};
 use crate::plan::stream::{Column, NodeId, Op};
-use crate::tables::Rejection;
 
 impl Emitter<'_> {
     pub(super) fn calc(&mut self, id: NodeId) -> Result<Outlet> {
@@ -53,15 +52,28 @@ impl Emitter<'_> {
     }
 
     fn add_calc(&mut self, id: NodeId, input: NodeId, calc: Calc) -> Result<Outlet> {
-        if !self.diverts(id) {
-            return self.chain(id, input, calc);
-        }
-        let input = self.outlet(input)?.forward();
-        let rows = self.graph.stateless(&self.names[&id], [input], move |context| {
-            Ok(DivertingCalc { calc: calc.clone(), count: context.bad_rows() })
-        });
-        self.divert(id, rows, Rejection::Failed);
-        Ok(rows)
+        let (name, input) = (self.names[&id].clone(), self.outlet(input)?);
+        Ok(self.fallible(id, &name, input, move |_| Ok(calc.clone())))
+    }
+
+    /// The first `width` of the `columns` of those `pairs` of the join `id` that meet `test`.
+    pub(super) fn filter_pairs(
+        &mut self,
+        id: NodeId,
+        pairs: Outlet,
+        test: &Expr,
+        columns: &[Column],
+        width: usize,
+    ) -> Result<Outlet> {
+        let mut picks = [Vec::from_iter((0..width).map(at))];
+        let (selection, kept) = selection(test, &mut picks, columns)?;
+        let calc = Calc {
+            selection: Some(selection),
+            projections: vec![compile_all(&picks[0], &kept)?],
+            output: schema(&columns[..width]),
+        };
+        let name = format!("{} (condition)", self.names[&id]);
+        Ok(self.fallible(id, &name, pairs, move |_| Ok(calc.clone())))
     }
 }
 

@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::graph::Outlet;
-use millrace_runtime::operator::MapBatches;
+use millrace_runtime::operator::{Context, MapBatches, Operator};
 use millrace_runtime::window::LATE_PORT;
 use millrace_runtime::{BAD_ROWS_PORT, BadRow};
 
@@ -11,6 +11,7 @@ use super::Emitter;
 use crate::batch::{Changes, OrEngineError};
 use crate::catalog::Table;
 use crate::error::{Error, Result};
+use crate::ops::stateless::Diverting;
 use crate::plan::stream::{NodeId, Op};
 use crate::tables::{ERROR_STREAM, Rejection, bad_rows_of, error_rows};
 
@@ -41,6 +42,28 @@ impl Emitter<'_> {
     pub(super) fn keeps_late_rows(&self, id: NodeId) -> bool {
         !self.follows_errors(id)
             && self.job.roots().into_iter().any(|root| self.follows_errors(root))
+    }
+
+    /// Adds an operator for the node `id`. Its failing rows go to `error_stream` if that
+    /// [diverts](Self::diverts).
+    pub(super) fn fallible<O: Operator + 'static>(
+        &mut self,
+        id: NodeId,
+        name: &str,
+        input: Outlet,
+        create: impl Fn(&mut Context<'_>) -> millrace_runtime::Result<O> + Send + Sync + 'static,
+    ) -> Outlet
+    where
+        Diverting<O>: Operator,
+    {
+        if !self.diverts(id) {
+            return self.graph.stateless(name, [input.forward()], create);
+        }
+        let rows = self.graph.stateless(name, [input.forward()], move |context| {
+            Ok(Diverting { operator: create(context)?, count: context.bad_rows() })
+        });
+        self.divert(id, rows, Rejection::Failed);
+        rows
     }
 
     /// Takes the bad rows that leave the node `id` beside `rows`.

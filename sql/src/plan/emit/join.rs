@@ -8,12 +8,12 @@ use millrace_runtime::time::{Calendar, millis};
 
 use super::{Emitter, compile_one, schema};
 use crate::error::{Error, Result};
-use crate::ops::join::{self, JoinSide, JoinSpec, Residual, add_join};
+use crate::ops::join::{self, JoinKind, JoinSide, JoinSpec, Residual, add_join};
 use crate::ops::rank::{
     DeduplicateSpec, MaterializeSpec, RankSpec, SortSpec, add_deduplicate, add_materialize,
     add_normalize, add_rank, add_sort,
 };
-use crate::plan::stream::exprs::{columns_of, show};
+use crate::plan::stream::exprs::{columns_of, moved, show};
 use crate::plan::stream::{Clock, Column, Join, JoinTiming, NodeId, Op, Rank, Role};
 
 impl Emitter<'_> {
@@ -42,7 +42,7 @@ impl Emitter<'_> {
             null_safe: key.null_safe,
         });
         let columns = self.plan.input_columns(&inputs);
-        let spec = JoinSpec {
+        let mut spec = JoinSpec {
             name: self.names[&id].clone(),
             kind: join.kind,
             sides: [left, right]
@@ -54,7 +54,24 @@ impl Emitter<'_> {
             ttl: inputs.map(|input| self.ttl(input).map(millis)),
         };
         let outlets = [self.outlet(inputs[0])?, self.outlet(inputs[1])?];
-        Ok(add_join(&mut self.graph, outlets, spec)?)
+        // No other kind of join could go on without knowing whether a pair matches.
+        let may_divert = join.kind == JoinKind::Inner && self.diverts(id);
+        let test = join.residual.as_ref().filter(|test| may_divert && !test.is_volatile());
+        let (Some(test), Some(residual)) = (test, &mut spec.residual) else {
+            return Ok(add_join(&mut self.graph, outlets, spec)?);
+        };
+        // Where the condition fails, the pairs pass, and a filter behind the join sorts them out.
+        let strict = residual.test.clone();
+        residual.test = Arc::new(move |pairs| {
+            strict(pairs).or_else(|_| Ok(vec![true; pairs.num_rows()].into()))
+        });
+        let width = spec.output.len();
+        spec.output.extend(&residual.reads);
+        let place = |column| spec.output.iter().position(|&it| it == column).unwrap_or(column);
+        let given = Vec::from_iter(spec.output.iter().map(|&it| columns[it].clone()));
+        let test = moved(test, place);
+        let pairs = add_join(&mut self.graph, outlets, spec)?;
+        self.filter_pairs(id, pairs, &test, &given, width)
     }
 
     pub(super) fn rank(&mut self, id: NodeId) -> Result<Outlet> {

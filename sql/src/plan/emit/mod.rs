@@ -177,8 +177,8 @@ impl<'a> Emitter<'a> {
             Op::Watermark { time, watermark, shown } => {
                 let shown_in = shown.then_some(output);
                 let (time, watermark) = (*time, compile_one(watermark, &node.columns)?);
-                let input = self.outlet(node.inputs[0])?.forward();
-                Ok(self.graph.stateless(&name, [input], move |context| {
+                let input = self.outlet(node.inputs[0])?;
+                Ok(self.fallible(id, &name, input, move |context| {
                     Ok(AssignTime {
                         time,
                         watermark: watermark.clone(),

@@ -61,6 +61,34 @@ fn every_operator_that_drops_late_rows_hands_them_over() {
 }
 
 #[test]
+fn an_aggregates_argument_and_an_inner_joins_condition_may_fail() {
+    for (query, expected) in [
+        ("SELECT SUM(n * 1000000000) FROM t WHERE n <> 1", "2000000000 | FAILED_EXPRESSION"),
+        (
+            "SELECT a.n FROM t a JOIN t b ON a.n = b.n AND 8 / (a.n + b.n) > 1",
+            "1 | 2 | FAILED_EXPRESSION",
+        ),
+    ] {
+        assert_eq!(with_errors(query, "error_name").replace(" | BAD_ROW", ""), expected);
+    }
+}
+
+#[test]
+fn a_row_without_a_time_or_a_watermark_is_set_aside() {
+    let mut fixture = Fixture::new();
+    let rows = "1,2026-01-01 00:00:01\n2,\n0,2026-01-01 00:00:02\n4,2026-01-01 00:00:03\n";
+    std::fs::write(fixture.folder.path().join("t.csv"), rows).unwrap();
+    let table = format!(
+        "CREATE TABLE t (n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS TIMESTAMPADD(SECOND, -4 / n, ts))
+         WITH ('connector' = 'filesystem', 'path' = '$DIR/t.csv', 'format' = 'csv'{DIVERTING})"
+    );
+    fixture.execute(&table).unwrap();
+    let query = "SELECT SUM(n) FROM t GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)
+                 UNION ALL SELECT -1 FROM error_stream";
+    assert_eq!(final_rows(&fixture.job(query)), "-1 | -1 | 5");
+}
+
+#[test]
 fn a_row_that_failed_is_not_taken_back() {
     let query = "SELECT 6 / (COUNT(*) - 1) FROM t GROUP BY n / 3";
     assert_eq!(with_errors(query, "error_name").split(" | ").next(), Some("3"));

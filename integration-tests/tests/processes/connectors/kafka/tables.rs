@@ -164,6 +164,17 @@ fn a_limit_ends_a_query_though_no_partition_has_that_many_rows() {
         kafka.options("t")
     );
     assert_eq!(select(&sandbox, &table, "SELECT * FROM t LIMIT 3"), ["1", "2", "3"]);
+
+    let cluster = crate::harness::Cluster::start(&sandbox, &[1, 1]);
+    let into = "'connector' = 'filesystem', 'format' = 'csv', 'path'";
+    let script = format!(
+        "SET 'parallelism.default' = '2'; {table};
+         CREATE TABLE result WITH ({into} = '{}') AS SELECT * FROM t LIMIT 3;",
+        sandbox.path("out").display()
+    );
+    std::fs::write(sandbox.path("script.sql"), script).unwrap();
+    cluster.run("sql script.sql").succeeded();
+    assert_eq!(sandbox.committed("out"), ["1", "2", "3"]);
 }
 
 #[test]
