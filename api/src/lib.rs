@@ -82,7 +82,7 @@ pub use job::Job;
 pub use keyed::KeyedStream;
 #[cfg(feature = "avro")]
 pub use millrace_connectors::avro::{AvroOptions, Registry};
-pub use millrace_connectors::files::{Compression, S3Options};
+pub use millrace_connectors::files::{Compression, NumberedFiles, S3Options};
 #[cfg(any(feature = "kafka", feature = "kinesis"))]
 pub use millrace_connectors::records::typed::{Message, Place};
 #[cfg(feature = "avro")]

@@ -25,6 +25,11 @@ pub trait Decoder<R>: Send {
         Ok(())
     }
 
+    /// The input has ended, and all of it was read. Fails if it should have gone on.
+    fn end(&mut self) -> Result<(), Flaw> {
+        Ok(())
+    }
+
     /// How many rows it holds.
     fn row_count(&self) -> usize;
 
@@ -45,7 +50,12 @@ pub(crate) fn read_all<R>(
     decoder: &mut (impl Decoder<R> + ?Sized),
     text: &[u8],
 ) -> Result<(), Flaw> {
-    let mut rest = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    let read = read_blocks(decoder, text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text));
+    // After a flaw too, so that nothing carries over to the next text.
+    read.and(decoder.end())
+}
+
+fn read_blocks<R>(decoder: &mut (impl Decoder<R> + ?Sized), mut rest: &[u8]) -> Result<(), Flaw> {
     while !rest.is_empty() {
         match decoder.read(Block { at_start: false, ..Block::whole(rest) }) {
             Err(BadInput { cause, .. }) => return Err(cause.into()),
@@ -189,6 +199,10 @@ impl<R, F: FnMut(R) -> Result<Batch> + Send> Decoder<Batch> for Converting<R, F>
 
     fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
         self.0.resume(head)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        self.0.end()
     }
 
     fn row_count(&self) -> usize {

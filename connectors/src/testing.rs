@@ -23,6 +23,7 @@ pub fn read<R>(
         );
         batches.push(decoder.take().unwrap());
         if at == input.len() {
+            bad.extend(decoder.end().err().map(|flaw| flaw.at("", format!("line {line}"), &[])));
             return Ok((batches, bad));
         }
         assert!(progress.bytes > 0 || !at_end, "the decoder is stuck at {at}");

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_connectors::files::{
-    Compression, DEFAULT_PARTITION, Encoding, FileSink, FileSource, Partition, Place, ReadOptions,
-    Rolling, S3Options, push_partition_folder,
+    Compression, DEFAULT_PARTITION, Encoding, FileSink, FileSource, NumberedFiles, Partition,
+    Place, ReadOptions, Rolling, S3Options, push_partition_folder,
 };
 use millrace_connectors::{Conventions, CsvOptions};
 use millrace_runtime::batch::Batch;
@@ -111,6 +111,12 @@ impl<F> FileLocation<F> {
     /// Waits at the end of each file for more, through rotations too, and never ends.
     pub fn follow(mut self) -> Self {
         self.reading.follow = true;
+        self
+    }
+
+    /// Says what files such as `app-1.log` are, beside a log `app.log` that is followed.
+    pub fn numbered_files(mut self, numbered: NumberedFiles) -> Self {
+        self.reading.numbered_files = Some(numbered);
         self
     }
 

@@ -16,4 +16,4 @@ pub use s3::S3Options;
 pub use sink::{
     DEFAULT_PARTITION, FileSink, Layout, Partition, Rolling, WholeFile, push_partition_folder,
 };
-pub use source::{Contents, FileSource, MAX_ROW_BYTES, ReadOptions, read_text};
+pub use source::{Contents, FileSource, MAX_ROW_BYTES, NumberedFiles, ReadOptions, read_text};

@@ -106,6 +106,10 @@ trait ReadValues<T>: Send {
         Ok(())
     }
 
+    fn end(&mut self) -> Result<(), Flaw> {
+        Ok(())
+    }
+
     fn absent_fields(&self) -> Vec<String> {
         Vec::new()
     }
@@ -130,6 +134,10 @@ impl<R: ReadValues<T>, T: Send> Decoder<Vec<T>> for Values<R, T> {
 
     fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
         self.reader.resume(head)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        self.reader.end()
     }
 
     fn row_count(&self) -> usize {

@@ -1,6 +1,6 @@
 //! Tells a header from a row by the names and types of the declared columns.
 
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use chrono_tz::Tz;
 
 use crate::columnar::CsvOptions;
@@ -20,6 +20,9 @@ pub fn find(
         && best.named.iter().enumerate().all(|(column, at)| at.is_none_or(|at| at == column));
     let numbers_are_words = numbers_are_words(&best, declared, options);
     let is_header = options.header == Some(true) || (numbers_are_words && best.names() > 0);
+    let looks_like_one = numbers_are_words
+        || (in_place && best.names() > 1)
+        || (best.names() > 0 && !has_values(&best, declared));
     let lacks = || {
         let missing = names.iter().zip(&best.named).filter(|(_, at)| at.is_none());
         let missing: Vec<_> = missing.map(|(name, _)| format!("`{name}`")).collect();
@@ -31,8 +34,7 @@ pub fn find(
         (0..declared.len()).map(Some).collect()
     } else if is_header {
         return Err(best.refuse(format!("the header {}", lacks())));
-    } else if !options.ignore_parse_errors && (numbers_are_words || (in_place && best.names() > 1))
-    {
+    } else if !options.ignore_parse_errors && looks_like_one {
         // A query that reads only text would count such a line as a row.
         return Err(best.refuse(format!(
             "this line looks like a header, but {}, or set 'csv.header' to say whether it is one",
@@ -58,7 +60,18 @@ fn numbers_are_words(line: &Candidate, declared: &Fields, options: &CsvOptions) 
         && typed.all(|(field, text)| {
             text.starts_with(char::is_alphabetic)
                 && options.null_literal.as_ref() != Some(text)
-                && Column::new(field, Tz::UTC)
-                    .is_ok_and(|mut c| c.push_text(text.as_bytes()).is_err())
+                && !is_value(field, text)
         })
+}
+
+/// Whether a number or a time stands where a row has one.
+fn has_values(line: &Candidate, declared: &Fields) -> bool {
+    let mut fields = declared.iter().zip(&line.fields);
+    fields.any(|(field, text)| {
+        is_typed(field.data_type()) && !text.is_empty() && is_value(field, text)
+    })
+}
+
+fn is_value(field: &FieldRef, text: &str) -> bool {
+    Column::new(field, Tz::UTC).is_ok_and(|mut column| column.push_text(text.as_bytes()).is_ok())
 }

@@ -78,6 +78,16 @@ fn an_unknown_header_is_not_counted_by_a_query_that_reads_no_number() {
 }
 
 #[test]
+fn a_header_that_names_some_columns_of_text_is_no_row() {
+    let table = table([("name", Utf8), ("town", Utf8), ("land", Utf8)]);
+    for header in ["name,city,country", "city,Name,country", "town,name,country", "a;b;land"] {
+        let error = shown(read(&csv(), &table, format!("{header}\na,b,c\n")));
+        assert!(error.contains("looks like a header") && error.contains("'csv.header'"), "{error}");
+    }
+    assert_eq!(shown(read(&csv(), &users(), "1,name")), r#"{"user_id":1,"name":"name"}"#);
+}
+
+#[test]
 fn the_header_still_holds_after_resuming() {
     let input = b"name;user_id\na;1\nb;2\n";
     let mut decoder = csv().decoder(&users(), &[0], Tz::UTC).unwrap();

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 pub use self::csv::infer_csv;
 use crate::format::{BadInput, Block};
 use crate::syntax::json::scan::{self, Item};
+use crate::syntax::json::{Arrays, Document};
 use crate::syntax::parse::{self, TimestampParser};
 
 /// Deeper values, and objects with more keys, stay JSON text.
@@ -47,12 +48,13 @@ struct Members {
 /// The columns of the objects in `sample`, in order of appearance. Malformed rows end the sample.
 pub fn infer_json(sample: Block<'_>, zone: Tz) -> Result<Schema, BadInput> {
     let (bytes, mut table) = (sample.bytes, Members::default());
-    let mut at = scan::next_row(bytes, sample.text_start()?);
+    let mut document = Document::new(Arrays::HoldRows);
+    let mut at = document.next_row(bytes, sample.text_start()?);
     while let Ok(end) = scan::value(bytes, at) {
         if bytes[at] == b'{' {
             table.see(bytes, at, 0);
         }
-        at = scan::next_row(bytes, end);
+        at = document.next_row(bytes, end);
     }
     Ok(Schema::new(table.fields(zone)))
 }

@@ -12,7 +12,7 @@ use millrace_runtime::Result;
 use super::{JsonDecoder, JsonEncoder, JsonOptions};
 use crate::columnar::column::{Rows, Values};
 use crate::columnar::{Columns, FormatError, unbuildable};
-use crate::format::{BadInput, Block, Decoder, Progress};
+use crate::format::{BadInput, Block, Decoder, Flaw, Progress};
 use crate::messages::{EncodeMessages, Messages};
 use crate::syntax::excerpt;
 
@@ -85,6 +85,14 @@ impl Decoder<Columns> for ChangeDecoder {
             self.picks.extend(sides.iter().map(|&side| (side, envelopes.len - 1)));
             Ok(())
         })
+    }
+
+    fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        self.envelopes.resume(head)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        self.envelopes.end()
     }
 
     fn row_count(&self) -> usize {

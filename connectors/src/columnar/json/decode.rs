@@ -12,11 +12,12 @@ use crate::columnar::column::Rows;
 use crate::columnar::{Columns, FormatError, unbuildable};
 use crate::format::{self, BadInput, Block, Decoder, Flaw, Progress};
 use crate::syntax::json::fault::Fault;
-use crate::syntax::json::{self, scan};
+use crate::syntax::json::{self, Arrays, Document};
 
 pub struct JsonDecoder {
     declared: Fields,
     schema: SchemaRef,
+    document: Document,
     reader: ObjectReader,
     rows: Rows,
     skip_bad_rows: bool,
@@ -34,6 +35,7 @@ impl JsonDecoder {
         rows.follow(options.conventions);
         Ok(Self {
             declared: declared.clone(),
+            document: Document::new(Arrays::HoldRows),
             reader: ObjectReader::new(declared, read.fields(), options),
             rows,
             schema: Arc::new(read),
@@ -54,7 +56,7 @@ impl JsonDecoder {
                 self.declared.iter().any(|field| field.name().to_lowercase() == key.to_lowercase())
             })?;
         }
-        let mut progress = json::read_rows(&block, scan::next_row, |at| {
+        let mut progress = self.document.read_rows(&block, |at| {
             if bytes[at] != b'{' {
                 return Err(Fault::expected("an object", bytes, at));
             }
@@ -78,6 +80,14 @@ impl Decoder<Columns> for JsonDecoder {
         let outcome = format::read_all(self, json::padded(message, &mut buffer));
         self.message = buffer;
         outcome
+    }
+
+    fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        self.document.resume(head)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        self.document.end().or_else(|flaw| if self.skip_bad_rows { Ok(()) } else { Err(flaw) })
     }
 
     fn row_count(&self) -> usize {

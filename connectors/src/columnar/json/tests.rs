@@ -97,6 +97,19 @@ fn a_bad_row_is_reported_with_line_field_and_cause() {
 }
 
 #[test]
+fn an_array_of_rows_must_be_closed_wherever_it_is_cut() {
+    let whole = "[{\"id\":1} ,\n {\"id\":2}]\n[{\"id\":3}\n]";
+    for (len, step) in (1..=whole.len()).flat_map(|len| [(len, 1), (len, 99)]) {
+        let (cut, mut decoder) = (&whole[..len], json().decoder(&pair(), &[0], Tz::UTC).unwrap());
+        let (_, bad) = crate::testing::read(&mut *decoder, cut.as_bytes(), step).unwrap();
+        let is_whole = cut.trim_end().ends_with(']');
+        assert_eq!(bad.len(), usize::from(!is_whole), "{cut}");
+        assert_eq!(decoder.read_message(cut.as_bytes()).is_ok(), is_whole, "{cut}");
+        assert!(decoder.read_message(b"{}").is_ok());
+    }
+}
+
+#[test]
 fn rows_inside_a_wrapper_are_not_taken_for_one_row_of_nulls() {
     let wrapped = r#"{"count": 1, "data": [ {"id": 1}]}"#;
     assert!(shown(read(&json(), &pair(), wrapped)).contains("under `data`"));

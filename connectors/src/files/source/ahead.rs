@@ -97,6 +97,10 @@ impl SplitReader for Opening {
         self.reader.as_mut().map(|reader| reader.bad_rows()).unwrap_or_default()
     }
 
+    fn has_ended(&self) -> bool {
+        self.reader.as_ref().is_some_and(|reader| reader.has_ended())
+    }
+
     fn position(&self) -> Result<Vec<u8>> {
         self.reader.as_ref().map_or_else(|| Ok(self.position.clone()), |reader| reader.position())
     }

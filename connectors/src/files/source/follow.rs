@@ -63,7 +63,8 @@ impl Follower {
         {
             return Ok(None);
         }
-        let (all, position) = (generations(&self.log)?, &self.reader.position);
+        let (all, position) =
+            (generations(&self.log, self.source.options.numbered_files)?, &self.reader.position);
         let is_copy = |it: &Generation| {
             position.offset > 0 && !it.is_current && catch_up(it, position).is_some()
         };
@@ -121,7 +122,7 @@ fn catch_up(generation: &Generation, position: &Position) -> Option<(Text, Vec<u
 }
 
 fn resume(source: &Shared, log: &str, position: Position) -> Result<StreamReader<Tail>> {
-    let mut all = generations(log).or_cannot("follow", log)?;
+    let mut all = generations(log, source.options.numbered_files).or_cannot("follow", log)?;
     let found = match (position.offset, position.version.parse::<i128>().unwrap_or_default()) {
         (0, since) => all.into_iter().find(|it| it.is_current || modified(&it.metadata) >= since),
         (_, inode) => {

@@ -7,6 +7,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use millrace_runtime::{Error, Result};
+
 use crate::files::Compression;
 
 /// A log, or a file that it was before.
@@ -17,23 +19,83 @@ pub struct Generation {
     pub is_current: bool,
 }
 
-/// The logs that `name` could be a rotated file of: `app.log` for `app.log.1` or
-/// `app.log-20260331.gz`.
-pub fn logs_of(name: &str) -> impl Iterator<Item = &str> {
+/// What files such as `app-1.log` or `app.1.log` are, beside a log `app.log` that is followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumberedFiles {
+    /// Files that the log was rotated to.
+    Rotated,
+    /// Logs of their own.
+    Separate,
+}
+
+/// A log's name, and the number or time that another name adds to it.
+pub struct Origin<'a> {
+    pub log: String,
+    /// With the character that sets it off.
+    stamp: &'a str,
+    is_before_extension: bool,
+}
+
+impl Origin<'_> {
+    /// Whether the name stems from a rotation. `worker-1.log` may as well be another process's log.
+    pub fn is_rotation(&self, numbered: Option<NumberedFiles>) -> Option<bool> {
+        let is_date = self.stamp.bytes().filter(u8::is_ascii_digit).count() >= 6;
+        match numbered {
+            _ if !self.is_before_extension => Some(true),
+            Some(numbered) => Some(numbered == NumberedFiles::Rotated),
+            None => (is_date || self.stamp.starts_with('.')).then_some(true),
+        }
+    }
+}
+
+/// The logs that `name` could be a rotated file of: `app.log` for `app.log.1`, `app.1.log` or
+/// `app-2026-03-31.log.gz`.
+pub fn origins(name: &str) -> Vec<Origin<'_>> {
     let name = Compression::strip_suffix(name);
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-_".contains(c)).len();
-    let starts_number =
-        |&at: &usize| matches!(name.as_bytes()[at..], [b'.' | b'-' | b'_', b'0'..=b'9', ..]);
-    (stem..name.len()).filter(starts_number).map(|at| &name[..at]).collect::<Vec<_>>().into_iter()
+    let is_extension = |&dot: &usize| {
+        name[dot + 1..].starts_with(char::is_alphabetic) && !name[dot..].contains('/')
+    };
+    let mut origins = Vec::new();
+    for end in name.rfind('.').filter(is_extension).into_iter().chain([name.len()]) {
+        let stem =
+            name[..end].trim_end_matches(|c: char| c.is_ascii_digit() || ".-_:T".contains(c));
+        let starts_number =
+            |&at: &usize| matches!(name.as_bytes()[at..end], [b'.' | b'-' | b'_', b'0'..=b'9', ..]);
+        origins.extend((stem.len()..end).filter(starts_number).map(|at| Origin {
+            log: [&name[..at], &name[end..]].concat(),
+            stamp: &name[at..end],
+            is_before_extension: end < name.len(),
+        }));
+    }
+    origins
+}
+
+/// Whether `name` is a rotated file of a name that `is_log` accepts.
+pub fn is_rotated(
+    name: &str,
+    numbered: Option<NumberedFiles>,
+    is_log: impl Fn(&str) -> bool,
+) -> Result<bool> {
+    let origins = Vec::from_iter(origins(name).into_iter().filter(|origin| is_log(&origin.log)));
+    if origins.iter().any(|origin| origin.is_rotation(numbered) == Some(true)) {
+        return Ok(true);
+    }
+    match origins.iter().find(|origin| origin.is_rotation(numbered).is_none()) {
+        Some(Origin { log, .. }) => Err(Error::Invalid(format!(
+            "{name} could be a file that {log} was rotated to, or a log of its own. Set \
+             'source.numbered-files' to 'rotated' or 'separate', or call `numbered_files` in Rust"
+        ))),
+        None => Ok(false),
+    }
 }
 
 /// All generations of `log`, oldest first.
-pub fn generations(log: &str) -> io::Result<Vec<Generation>> {
+pub fn generations(log: &str, numbered: Option<NumberedFiles>) -> io::Result<Vec<Generation>> {
     let inodes = |all: &[Generation]| Vec::from_iter(all.iter().map(|it| it.metadata.ino()));
-    let mut found = list(log)?;
+    let mut found = list(log, numbered)?;
     // A listing in the midst of a rotation can miss a file.
     loop {
-        let again = list(log)?;
+        let again = list(log, numbered)?;
         if inodes(&again) == inodes(&found) {
             return Ok(again);
         }
@@ -41,11 +103,15 @@ pub fn generations(log: &str) -> io::Result<Vec<Generation>> {
     }
 }
 
-fn list(log: &str) -> io::Result<Vec<Generation>> {
+fn list(log: &str, numbered: Option<NumberedFiles>) -> io::Result<Vec<Generation>> {
+    let stamp = |name: &str| {
+        let is_own = |it: &Origin| it.log == log && it.is_rotation(numbered) == Some(true);
+        origins(name).into_iter().find(is_own).map(|origin| origin.stamp[1..].to_owned())
+    };
     let mut names = HashSet::new();
     for entry in std::fs::read_dir(Path::new(log).parent().unwrap_or(Path::new("/")))? {
         let name = entry?.path().into_os_string().into_string().ok();
-        names.extend(name.filter(|name| name == log || logs_of(name).any(|other| other == log)));
+        names.extend(name.filter(|name| name == log || stamp(name).is_some()));
     }
     // While a file is being compressed, its rows are there twice.
     let is_twin = |name: &str| {
@@ -60,9 +126,7 @@ fn list(log: &str) -> io::Result<Vec<Generation>> {
         };
         let (metadata, is_current) = (file.metadata()?, name == log);
         // Within one tick of the clock, `.2` is older than `.1`.
-        let age = Compression::strip_suffix(name)
-            .get(log.len() + 1..)
-            .and_then(|n| n.parse::<u16>().ok());
+        let age = stamp(name).and_then(|n| n.parse::<u16>().ok());
         let order = (is_current, metadata.modified()?, Reverse(age), name);
         found.push((order, Generation { file, metadata, is_current }));
     }

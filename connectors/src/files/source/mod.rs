@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use self::ahead::{Opening, Reader};
 use self::feed::{Direct, Prefetched, Text};
 use self::follow::Follower;
+pub use self::generations::NumberedFiles;
 use self::position::{Position, read_head};
 pub use self::stream::MAX_ROW_BYTES;
 use self::stream::StreamReader;
@@ -51,6 +52,8 @@ pub struct ReadOptions {
     pub monitor_interval: Option<Duration>,
     /// Whether to wait at the end of each file for more, as with a log.
     pub follow: bool,
+    /// What numbered files beside such a log are, where their names do not tell.
+    pub numbered_files: Option<NumberedFiles>,
     /// Of text that is not UTF-8.
     pub encoding: Option<&'static Encoding>,
 }
@@ -217,22 +220,29 @@ fn changed(name: &str, position: &Position) -> Error {
 impl Source for FileSource {
     fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>> {
         let Shared { place, options, watch, .. } = &*self.0;
-        let mut files = match options.monitor_interval {
+        let files = match options.monitor_interval {
             None if listing.is_first || !options.follow => place.list()?,
             _ => place.list_if_any()?.unwrap_or_default(),
         };
-        if options.follow {
-            let names: HashSet<_> = files.iter().map(|file| file.name.clone()).collect();
-            let is_log = |name: &str| names.contains(name) || listing.known.contains(name);
-            files.retain(|file| !generations::logs_of(&file.name).any(is_log));
-        } else if options.monitor_interval.is_some() {
-            files = watch.lock().settled(files, listing.known);
+        let files = match options.monitor_interval {
+            Some(_) if !options.follow => watch.lock().settled(files, listing.known),
+            _ => files,
+        };
+        let logs: HashSet<_> =
+            files.iter().filter(|_| options.follow).map(|it| &it.name[..]).collect();
+        let is_log = |name: &str| logs.contains(name) || listing.known.contains(name);
+        let mut splits = Vec::new();
+        for Entry { name, .. } in &files {
+            if !(options.follow && generations::is_rotated(name, options.numbered_files, is_log)?) {
+                splits.push(Split::named(name));
+            }
         }
-        Ok(files.into_iter().map(|file| Split::named(file.name)).collect())
+        Ok(splits)
     }
 
     fn discovery(&self) -> Option<Discovery> {
-        self.0.options.monitor_interval.map(Discovery::every)
+        let every = |interval| Discovery { lists_all: true, ..Discovery::every(interval) };
+        self.0.options.monitor_interval.map(every)
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {

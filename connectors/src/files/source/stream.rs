@@ -90,7 +90,13 @@ impl<F: Feed> StreamReader<F> {
                 break;
             }
         }
-        Ok(self.position.offset > start)
+        if self.has_ended()
+            && let Err(flaw) = self.decoder.end()
+        {
+            let place = format!("line {}", self.position.lines + 1);
+            self.bad_rows.push(flaw.at(&self.name, place, &[]));
+        }
+        Ok(self.position.offset > start || !self.bad_rows.is_empty())
     }
 }
 
@@ -138,6 +144,10 @@ impl<F: Feed> SplitReader for StreamReader<F> {
 
     fn bad_rows(&mut self) -> Vec<BadRow> {
         std::mem::take(&mut self.bad_rows)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.supply == Supply::End && self.unread() == 0
     }
 
     fn position(&self) -> Result<Vec<u8>> {

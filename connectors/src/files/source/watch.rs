@@ -13,10 +13,14 @@ const SETTLED_AFTER: Duration = Duration::from_secs(1);
 pub struct Watch(HashMap<String, (u64, SystemTime)>);
 
 impl Watch {
-    /// The new files that are ready to be read.
+    /// The files that are known, or ready to be read.
     pub fn settled(&mut self, mut files: Vec<Entry>, known: &BTreeSet<String>) -> Vec<Entry> {
         let now = files.iter().map(|file| (file.name.clone(), (file.size, file.modified)));
         let before = std::mem::replace(&mut self.0, now.collect());
+        // Another file may take a name before that is forgotten.
+        for (name, &seen) in before.iter().filter(|(name, _)| known.contains(*name)) {
+            self.0.entry(name.clone()).or_insert(seen);
+        }
         files.retain(|file| {
             let is_same = before.get(&file.name).map(|&seen| seen == (file.size, file.modified));
             if known.contains(&file.name) {
@@ -27,7 +31,7 @@ impl Watch {
                         file.name
                     );
                 }
-                return false;
+                return true;
             }
             // A time in the future comes from another machine's clock.
             let has_settled =

@@ -13,19 +13,21 @@ struct Log {
     written: u32,
     clock: SystemTime,
     rotated: usize,
+    /// The name of a rotated file, with `#` for its number.
+    pattern: &'static str,
 }
 
 impl Log {
     fn new() -> Self {
         let (folder, clock) = (Folder::on_disk(), SystemTime::now() - Duration::from_secs(9999));
-        let mut log = Self { folder, written: 0, clock, rotated: 0 };
+        let mut log = Self { folder, written: 0, clock, rotated: 0, pattern: "app.log.#" };
         log.append("");
         log
     }
 
     fn path(&self, generation: usize) -> String {
-        let suffix = if generation == 0 { String::new() } else { format!(".{generation}") };
-        format!("{}{suffix}", self.folder.within("app.log"))
+        let rotated = self.pattern.replace('#', &generation.to_string());
+        self.folder.within(if generation == 0 { "app.log" } else { &rotated }).to_string()
     }
 
     fn source(&self) -> FileSource {
@@ -92,6 +94,8 @@ impl Log {
 fn each_line_is_read_once_through_any_rotations_and_restarts() {
     for seed in 0..60 {
         let (mut rng, mut log) = (StdRng::seed_from_u64(seed), Log::new());
+        log.pattern =
+            ["app.log.#", "app.#.log", "app-2026-03-31T10-00-00.#.log"][seed as usize % 3];
         let (source, name) = (log.source(), log.path(0));
         let mut reader = source.open(&name, None).unwrap();
         log.write(1);
@@ -125,6 +129,21 @@ fn each_line_is_read_once_through_any_rotations_and_restarts() {
         assert_eq!(lines, expected, "seed {seed}");
         assert_eq!(source.splits(&Listing::first(1)).unwrap().len(), 1);
     }
+}
+
+#[test]
+fn a_numbered_file_that_may_be_a_log_of_its_own_needs_the_option() {
+    let mut log = Log { pattern: "app-#.log", ..Log::new() };
+    log.write(1);
+    log.rotate(false, false);
+    let splits = |numbered_files| {
+        let options = ReadOptions { follow: true, numbered_files, ..ReadOptions::default() };
+        let source = source(log.folder.place(), options, Reading::text());
+        source.splits(&Listing::first(1)).map(|splits| splits.len())
+    };
+    assert!(splits(None).unwrap_err().to_string().contains("'source.numbered-files'"));
+    assert_eq!(splits(Some(NumberedFiles::Rotated)).unwrap(), 1);
+    assert_eq!(splits(Some(NumberedFiles::Separate)).unwrap(), 2);
 }
 
 #[test]

@@ -13,30 +13,97 @@ use self::scan::Item;
 use super::{count, excerpt};
 use crate::format::{BadInput, Block, Flaw, Progress, Skipped};
 
-/// Calls `read` with the start of each row, to take it in and return its end. `next_row` passes
-/// what stands between two rows.
-#[inline]
-pub fn read_rows(
-    block: &Block<'_>,
-    next_row: impl Fn(&[u8], usize) -> usize,
-    mut read: impl FnMut(usize) -> Scan<usize>,
-) -> Result<Progress, BadInput> {
-    let bytes = block.bytes;
-    let (mut at, mut rows, mut bad) = (next_row(bytes, block.text_start()?), 0, None);
-    while at < bytes.len() && rows < block.max_rows && bad.is_none() {
-        let end = match read(at) {
-            Ok(end) => end,
-            // Change logs mark a deleted key with a bare `null`.
-            Err(_) if is_null(&bytes[at..]) => at + "null".len(),
-            Err(fault) => match skip(block, at, *fault) {
-                Some(skipped) => bad.insert(skipped).raw.end,
-                None => break,
-            },
-        };
-        at = next_row(bytes, end);
-        rows += 1;
+/// What an array at the top of the text is.
+#[derive(Clone, Copy)]
+pub enum Arrays {
+    HoldRows,
+    AreRows,
+    AreRowsUnlessOfObjects,
+}
+
+/// Goes through the rows of one text, and notices if it ends within an array of them.
+pub struct Document {
+    arrays: Arrays,
+    is_in_array: bool,
+    /// Nothing has been read since [`Self::resume`], so the array may have been closed before.
+    is_resuming: bool,
+}
+
+impl Document {
+    pub fn new(arrays: Arrays) -> Self {
+        Self { arrays, is_in_array: false, is_resuming: false }
     }
-    Ok(Progress { bytes: at, lines: count(b'\n', &bytes[..at]), bad })
+
+    /// Prepares to go on in the middle of the text that starts with `head`.
+    pub fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        self.next_row(head, Block::whole(head).text_start()?);
+        self.is_resuming = true;
+        Ok(())
+    }
+
+    pub fn end(&mut self) -> Result<(), Flaw> {
+        let is_cut = self.is_in_array && !self.is_resuming;
+        *self = Self::new(self.arrays);
+        let cause =
+            "the input ends within an array of rows, before its `]`, so rows may be missing";
+        if is_cut { Err(cause.to_owned().into()) } else { Ok(()) }
+    }
+
+    /// Passes what may stand between two rows: whitespace, and the punctuation of an array of rows.
+    #[inline]
+    pub fn next_row(&mut self, bytes: &[u8], mut at: usize) -> usize {
+        loop {
+            match bytes.get(at) {
+                Some(b'\n' | b'\r' | b' ' | b'\t' | b',') => {}
+                Some(b'[') if self.holds_rows(bytes, at) => self.is_in_array = true,
+                Some(b']') => self.is_in_array = false,
+                _ => return at,
+            }
+            at += 1;
+        }
+    }
+
+    fn holds_rows(&self, bytes: &[u8], bracket: usize) -> bool {
+        match self.arrays {
+            Arrays::HoldRows => true,
+            Arrays::AreRows => false,
+            Arrays::AreRowsUnlessOfObjects => {
+                bytes.get(scan::whitespace(bytes, bracket + 1)) == Some(&b'{')
+            }
+        }
+    }
+
+    /// Calls `read` with the start of each row, to take it in and return its end.
+    #[inline]
+    pub fn read_rows(
+        &mut self,
+        block: &Block<'_>,
+        mut read: impl FnMut(usize) -> Scan<usize>,
+    ) -> Result<Progress, BadInput> {
+        let bytes = block.bytes;
+        let (mut at, mut rows, mut bad) = (self.next_row(bytes, block.text_start()?), 0, None);
+        while at < bytes.len() && rows < block.max_rows && bad.is_none() {
+            let end = match read(at) {
+                Ok(end) => end,
+                // Change logs mark a deleted key with a bare `null`.
+                Err(_) if is_null(&bytes[at..]) => at + "null".len(),
+                Err(fault) => match skip(block, at, *fault) {
+                    Some(skipped) => {
+                        let end = bad.insert(skipped).raw.end;
+                        // Whether the last row has taken the `]` along or is cut, it is reported.
+                        self.is_in_array &=
+                            !block.at_end || scan::whitespace(bytes, end) < bytes.len();
+                        end
+                    }
+                    None => break,
+                },
+            };
+            at = self.next_row(bytes, end);
+            rows += 1;
+        }
+        self.is_resuming &= rows == 0;
+        Ok(Progress { bytes: at, lines: count(b'\n', &bytes[..at]), bad })
+    }
 }
 
 fn is_null(text: &[u8]) -> bool {
@@ -92,7 +159,7 @@ fn malformed_end(bytes: &[u8], start: usize) -> Option<usize> {
 
 /// Refuses a file such as `{"data": [rows]}`, which would give one row of NULLs.
 pub fn refuse_wrapper(block: &Block<'_>, is_column: impl Fn(&str) -> bool) -> Result<(), BadInput> {
-    let start = scan::next_row(block.bytes, block.text_start()?);
+    let start = Document::new(Arrays::HoldRows).next_row(block.bytes, block.text_start()?);
     match (block.at_start && block.at_end).then(|| wrapped(block.bytes, start, is_column)).flatten()
     {
         Some(key) => Err(BadInput {
@@ -114,7 +181,8 @@ fn wrapped(bytes: &[u8], start: usize, is_column: impl Fn(&str) -> bool) -> Opti
         let (key, value) = match scan::next_item(bytes, at, at == start, b'}').ok()? {
             Item::At(key) => scan::key(bytes, key).ok()?,
             Item::End(end) => {
-                return rows_key.filter(|_| scan::next_row(bytes, end) == bytes.len());
+                let next = Document::new(Arrays::HoldRows).next_row(bytes, end);
+                return rows_key.filter(|_| next == bytes.len());
             }
         };
         if is_column(&serde_json::from_slice::<String>(key).ok()?) {

@@ -238,12 +238,3 @@ pub fn key(bytes: &[u8], at: usize) -> Scan<(&[u8], usize)> {
         _ => Err(Fault::expected("`:`", bytes, colon)),
     }
 }
-
-/// Passes what may stand between two rows: whitespace, and the punctuation of an array of rows.
-#[inline]
-pub fn next_row(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(b'\n' | b'\r' | b' ' | b'\t' | b',' | b'[' | b']') = bytes.get(at) {
-        at += 1;
-    }
-    at
-}

@@ -10,12 +10,13 @@ use super::ReadValues;
 use super::cell::Spellings;
 use super::shape::{Shape, field_count};
 use crate::Conventions;
-use crate::format::{BadInput, Block, Progress};
+use crate::format::{BadInput, Block, Flaw, Progress};
 use crate::syntax::json::fault::Fault;
-use crate::syntax::json::{self, scan};
+use crate::syntax::json::{self, Arrays, Document};
 
 pub struct JsonReader {
     shape: Shape,
+    document: Document,
     spellings: Spellings,
     /// For each name of a struct, whether a row has had it. Empty if some are aliases.
     seen: Vec<bool>,
@@ -25,21 +26,16 @@ impl JsonReader {
     pub fn new<T: DeserializeOwned>(conventions: Conventions) -> Self {
         let (shape, fields) = (Shape::of::<T>(), field_count::<T>());
         let seen = vec![false; if fields == shape.names().len() { fields } else { 0 }];
-        Self { shape, spellings: Spellings::new(conventions), seen }
-    }
-}
-
-/// Passes what stands between two rows, but for a bracket that opens a row of this shape.
-#[inline]
-fn next_row(shape: Shape, bytes: &[u8], mut at: usize) -> usize {
-    loop {
-        at = scan::whitespace(bytes, at);
-        let holds_objects = || bytes.get(scan::whitespace(bytes, at + 1)) == Some(&b'{');
-        match (bytes.get(at), shape) {
-            (Some(b'['), Shape::Sequence) => return at,
-            (Some(b'['), Shape::Any | Shape::Absent) if !holds_objects() => return at,
-            (Some(b'[' | b']' | b','), _) => at += 1,
-            _ => return at,
+        let arrays = match shape {
+            Shape::Sequence => Arrays::AreRows,
+            Shape::Any | Shape::Absent => Arrays::AreRowsUnlessOfObjects,
+            _ => Arrays::HoldRows,
+        };
+        Self {
+            shape,
+            document: Document::new(arrays),
+            spellings: Spellings::new(conventions),
+            seen,
         }
     }
 }
@@ -64,7 +60,15 @@ impl<T: DeserializeOwned> ReadValues<T> for JsonReader {
             values.push(value);
             Ok(end)
         };
-        json::read_rows(block, |bytes, at| next_row(shape, bytes, at), read_row)
+        self.document.read_rows(block, read_row)
+    }
+
+    fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
+        self.document.resume(head)
+    }
+
+    fn end(&mut self) -> Result<(), Flaw> {
+        self.document.end()
     }
 
     fn absent_fields(&self) -> Vec<String> {

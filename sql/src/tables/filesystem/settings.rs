@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use millrace_connectors::columnar::Format;
-use millrace_connectors::files::{Compression, Encoding, Place, ReadOptions, Rolling, S3Options};
+use millrace_connectors::files::{
+    Compression, Encoding, NumberedFiles, Place, ReadOptions, Rolling, S3Options,
+};
 use millrace_connectors::parquet::Codec;
 use millrace_runtime::settings::{parse_bytes, parse_duration};
 
@@ -57,6 +59,9 @@ pub(super) fn reading(options: &mut Options) -> Result<ReadOptions, TableError> 
         rows_per_second: options.count("rows-per-second", 1)?,
         monitor_interval: duration(options, "source.monitor-interval")?,
         follow: options.is_on("source.follow")?,
+        numbered_files: options.choice("source.numbered-files", &["rotated", "separate"])?.map(
+            |it| if it == "rotated" { NumberedFiles::Rotated } else { NumberedFiles::Separate },
+        ),
         // UTF-8 is checked row by row, where a decoder would replace what it cannot read.
         encoding: encoding(options)?.filter(|encoding| encoding.name() != "UTF-8"),
     })
