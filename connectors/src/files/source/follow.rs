@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use millrace_runtime::source::{Read, SplitReader};
 use millrace_runtime::{BadRow, Error, IoContext, Result};
 
+use super::Shared;
 use super::feed::{Direct, Feed, Supply, Text};
 use super::generations::{Generation, generations};
 use super::position::Position;
 use super::stream::StreamReader;
-use super::{Contents, Shared};
 use crate::files::Entry;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -155,11 +155,7 @@ fn reader(
 ) -> Result<StreamReader<Tail>> {
     let (text, head) = catch_up(&generation, &position).ok_or_else(|| lost(log, &position))?;
     let Generation { file, metadata, .. } = generation;
-    let decoder = match (source.contents)(&Entry::on_disk(log.to_owned(), &metadata)?)? {
-        Contents::Text(decoder) => decoder,
-        #[cfg(feature = "parquet")]
-        Contents::Parquet(_) => return Err(Error::Invalid("only text can be followed".into())),
-    };
+    let decoder = source.decoder(&Entry::on_disk(log.to_owned(), &metadata)?)?;
     let mut witness =
         vec![0; if text.is_plain { WITNESS_BYTES.min(position.offset as usize) } else { 0 }];
     let start = position.offset - witness.len() as u64;

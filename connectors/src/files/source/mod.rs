@@ -4,6 +4,7 @@ mod ahead;
 mod feed;
 mod follow;
 mod generations;
+mod lanes;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod position;
@@ -26,6 +27,7 @@ use self::ahead::{Opening, Reader};
 use self::feed::{Direct, Prefetched, Text};
 use self::follow::Follower;
 pub use self::generations::NumberedFiles;
+use self::lanes::Spread;
 use self::position::{Position, read_head};
 pub use self::stream::MAX_ROW_BYTES;
 use self::stream::StreamReader;
@@ -130,7 +132,15 @@ fn text_of(file: &Entry, encoding: Option<&'static Encoding>) -> Result<Text> {
 }
 
 impl Shared {
-    fn open(&self, name: &str, position: Position) -> Result<Reader> {
+    fn decoder(&self, file: &Entry) -> Result<Box<dyn Decoder<Batch>>> {
+        match (self.contents)(file)? {
+            Contents::Text(decoder) => Ok(decoder),
+            #[cfg(feature = "parquet")]
+            Contents::Parquet(_) => Err(Error::Invalid("only text can be followed".into())),
+        }
+    }
+
+    fn open(self: &Arc<Self>, name: &str, position: Position) -> Result<Reader> {
         let Some(file) = self.place.entry(name)? else {
             if position.offset > 0 || self.options.monitor_interval.is_none() {
                 return Err(gone(name));
@@ -151,7 +161,7 @@ impl Shared {
     }
 
     fn open_text(
-        &self,
+        self: &Arc<Self>,
         file: &Entry,
         position: Position,
         decoder: Box<dyn Decoder<Batch>>,
@@ -178,7 +188,11 @@ impl Shared {
         let (input, start) = (Direct { name: name.clone(), text }, (position, &head[..]));
         let feed = match self.place.0 {
             Kind::Local(_) => {
-                return Ok(Box::new(StreamReader::new(name, input, start, decoder, census)?));
+                let reader = StreamReader::new(name, input, start, decoder, census)?;
+                return Ok(match is_plain && file.size > lanes::MIN_BYTES {
+                    true => Box::new(Spread::new(self.clone(), file, reader)?),
+                    false => Box::new(reader),
+                });
             }
             Kind::S3(..) => Prefetched::from_server(input)?,
             Kind::Standard => Prefetched::from_pipe(input)?,

@@ -38,6 +38,15 @@ impl Position {
         self.offset += bytes.len() as u64;
     }
 
+    /// Passes a text that leads from the default position to `length`.
+    pub fn advance_by(&mut self, length: &Self) {
+        let mut crc = crc32fast::Hasher::new_with_initial(self.crc);
+        crc.combine(&crc32fast::Hasher::new_with_initial_len(length.crc, length.offset));
+        self.crc = crc.finalize();
+        self.offset += length.offset;
+        self.lines += length.lines;
+    }
+
     /// Reads `text` up to this position. Gives its head, or `None` if it is not what was read before.
     pub fn catch_up(&self, text: impl Read) -> io::Result<Option<Vec<u8>>> {
         let (mut text, mut found) = (text.take(self.offset), Self::default());

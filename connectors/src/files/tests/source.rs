@@ -151,3 +151,28 @@ fn a_watched_file_is_taken_only_once_its_writer_is_done() {
     stamp(SystemTime::now() - Duration::from_secs(3600));
     assert_eq!(found(), 1);
 }
+
+#[test]
+fn several_threads_give_the_rows_and_positions_of_one() {
+    let (folder, filler) = (Folder::on_disk(), "x".repeat(300));
+    // In one stretch, most line breaks are within fields, and what follows them looks like rows.
+    let row = |n: usize| match n {
+        9_000 | 40_000 => "bad,row\n".to_owned(),
+        20_000..22_000 => format!("{n},\"\n{}\"\n", "1,y\n".repeat(150)),
+        _ => format!("{n},{filler}\n"),
+    };
+    folder.put("a", String::from_iter((0..70_000).map(row)));
+    let source = source(folder.place(), ReadOptions::default(), Reading::<(u32, String)>::csv());
+    let [one, three] = [1, 3].map(|threads| {
+        let mut reader = source.open(&folder.within("a").to_string(), None).unwrap();
+        reader.allow_threads(threads);
+        let (mut numbers, mut bad) = (Vec::new(), Vec::new());
+        while let Some(rows) = next::<(u32, String)>(&mut *reader, 8192).unwrap() {
+            numbers.extend(rows.iter().map(|row| row.0));
+            bad.extend(reader.bad_rows().into_iter().map(|row| row.place));
+        }
+        (numbers, bad, reader.position().unwrap())
+    });
+    assert_eq!((one.0.len(), one.1.len()), (69_998, 2));
+    assert!(one == three);
+}
