@@ -19,7 +19,7 @@ use chrono_tz::Tz;
 use super::FormatError;
 use super::types::{fraction_digits, type_name, unsupported};
 use crate::syntax::excerpt;
-use crate::syntax::parse::{self, Conventions, Parsed, TimestampParser};
+use crate::syntax::parse::{self, Conventions, Parsed, ShortNumber, TimestampParser};
 
 pub(super) struct Column {
     pub field: FieldRef,
@@ -293,6 +293,22 @@ impl Column {
     }
 }
 
+impl Values {
+    /// Adds the number, if it is of a type that can hold it with no further look.
+    #[inline(always)]
+    pub fn push_short(&mut self, number: ShortNumber) -> bool {
+        match self {
+            Self::Integer { values, max } => number.integer(*max).map(|it| values.push(it)),
+            Self::Double(values) => number.double().map(|it| values.push(it)),
+            Self::Decimal { values, precision, scale } => {
+                number.decimal(*precision, *scale).map(|it| values.push(it))
+            }
+            _ => None,
+        }
+        .is_some()
+    }
+}
+
 impl Offsets {
     /// Ends a value. Blocks are far smaller than 2 GiB, so the offset fits.
     #[inline]
@@ -327,6 +343,14 @@ impl Rows {
     pub fn truncate(&mut self, len: usize) {
         self.len = len;
         self.columns.iter_mut().for_each(|column| column.truncate(len));
+    }
+
+    /// Counts in the rows that all columns have gained, or else takes back what any has.
+    pub fn settle(&mut self, gained: Option<usize>) {
+        match gained {
+            Some(rows) => self.len += rows,
+            None => self.truncate(self.len),
+        }
     }
 
     pub fn finish(&mut self, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {

@@ -5,6 +5,8 @@ pub mod csv;
 pub mod json;
 pub mod parse;
 
+use std::ops::Range;
+
 use crate::format::{BadInput, Block, Flaw, Progress, Skipped};
 
 pub const NOT_UTF8: &str = "the text is not UTF-8; save it as that, or for a file set 'encoding' \
@@ -20,6 +22,19 @@ pub fn excerpt(text: &[u8]) -> String {
 
 pub fn count(byte: u8, bytes: &[u8]) -> u64 {
     memchr::memchr_iter(byte, bytes).count() as u64
+}
+
+/// Appends `part` of `bytes`. Copying a fixed size and dropping the excess is faster than a call.
+#[inline(always)]
+pub fn append_part(bytes: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
+    match bytes[part.start..].first_chunk::<32>() {
+        Some(window) if part.len() <= 32 => {
+            let end = out.len() + part.len();
+            out.extend_from_slice(window);
+            out.truncate(end);
+        }
+        _ => out.extend_from_slice(&bytes[part]),
+    }
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<&str, Flaw> {

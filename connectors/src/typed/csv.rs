@@ -61,7 +61,7 @@ fn find_header(
 impl<T: DeserializeOwned> ReadValues<T> for CsvReader {
     fn read(&mut self, block: &Block<'_>, values: &mut Vec<T>) -> Result<Progress, BadInput> {
         let (bytes, shape) = (block.bytes, self.shape);
-        self.table.read_rows(block, |table| {
+        self.table.read_rows(block, |table: &Table| {
             let read = self.spellings.read_row(|spellings| {
                 let mut row = Row { table, bytes, shape, next: 0, spellings };
                 match shape {

@@ -1,5 +1,6 @@
 //! Reads records into columns.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
@@ -10,8 +11,8 @@ use super::{check_nesting, header};
 use crate::columnar::column::{Column, Rows, Values};
 use crate::columnar::{Columns, CsvOptions, FormatError, unbuildable};
 use crate::format::{BadInput, Block, Decoder, Flaw, Progress};
-use crate::syntax::csv::Table;
-use crate::syntax::parse::stands_for_null;
+use crate::syntax::csv::{Table, TakeRows};
+use crate::syntax::parse::{ShortNumber, stands_for_null};
 
 pub struct CsvDecoder {
     table: Table,
@@ -42,37 +43,114 @@ impl CsvDecoder {
     }
 }
 
-#[inline]
-fn read_record(
-    table: &Table,
-    bytes: &[u8],
-    projection: &[usize],
-    rows: &mut Rows,
-) -> Result<(), Flaw> {
-    for (column, &declared) in rows.columns.iter_mut().zip(projection) {
-        let position =
-            table.header.as_ref().map_or(Some(declared), |header| header.positions[declared]);
-        let mut pushed = match position.and_then(|position| table.record.field(bytes, position)) {
-            Some(text) => push(column, text, &table.options),
-            None => column.push_null(),
-        };
-        if pushed.is_err() && table.options.ignore_parse_errors {
-            column.truncate(rows.len);
-            pushed = column.push_null();
-        }
-        pushed.map_err(|cause| Flaw { field: Some(column.field.name().clone()), cause })?;
+/// Puts the rows of one block into columns.
+struct Filling<'a> {
+    bytes: &'a [u8],
+    projection: &'a [usize],
+    rows: &'a mut Rows,
+}
+
+/// The field that holds a declared column.
+fn position_of(declared: usize, table: &Table) -> Option<usize> {
+    table.header.as_ref().map_or(Some(declared), |header| header.positions[declared])
+}
+
+impl TakeRows for Filling<'_> {
+    const TAKES_GRIDS: bool = true;
+
+    fn take_record(&mut self, table: &Table) -> Result<(), Flaw> {
+        let Rows { columns, len } = self.rows;
+        let pushed = columns.iter_mut().zip(self.projection).try_for_each(|(column, &declared)| {
+            let text =
+                position_of(declared, table).and_then(|at| table.record.field(self.bytes, at));
+            push_field(column, *len, text, &table.options)
+                .map_err(|cause| Flaw { field: Some(column.field.name().clone()), cause })
+        });
+        self.rows.settle(pushed.is_ok().then_some(1));
+        pushed
     }
-    rows.len += 1;
+
+    fn take_grid(&mut self, table: &Table) -> bool {
+        let Rows { columns, len } = self.rows;
+        let is_taken = columns.iter_mut().zip(self.projection).all(|(column, &declared)| {
+            position_of(declared, table)
+                .is_some_and(|at| push_column(column, *len, self.bytes, table, at).is_ok())
+        });
+        self.rows.settle(is_taken.then_some(table.grid.rows));
+        is_taken
+    }
+}
+
+/// Adds the field at `position` of each record of the grid to a column of `len` rows.
+fn push_column(
+    column: &mut Column,
+    len: usize,
+    bytes: &[u8],
+    Table { grid, options, .. }: &Table,
+    position: usize,
+) -> Result<(), String> {
+    let mut scratch = Vec::new();
+    let null = options.null_literal.as_deref().map(str::as_bytes);
+    let null = null.or(options.empty_is_null.then_some(&[][..]));
+    for row in 0..grid.rows {
+        let field = grid.field(bytes, row, position);
+        let text = &bytes[field.clone()];
+        let undoubled =
+            grid.has_doubled_quotes.then(|| grid.undouble(text, &mut scratch)).flatten();
+        let may_be_null = null.is_some_and(|null| text.is_empty() || text == null);
+        if undoubled.is_some() || may_be_null || !push_common(column, bytes, field, options) {
+            push_field(column, len + row, undoubled.or(Some(text)), options)?;
+        }
+    }
     Ok(())
+}
+
+/// Adds the values that most data consists of, and leaves the column alone for any other.
+#[inline(always)]
+fn push_common(
+    column: &mut Column,
+    bytes: &[u8],
+    field: Range<usize>,
+    options: &CsvOptions,
+) -> bool {
+    match &mut column.values {
+        Values::Text(ends, text) => {
+            text.extend_from_slice(&bytes[field]);
+            ends.push(text.len());
+            true
+        }
+        Values::Timestamp(values, parser) => {
+            parser.parse_in_last_minute(&bytes[field]).map(|time| values.push(time)).is_some()
+        }
+        values => ShortNumber::at(bytes, field.start).is_some_and(|(number, end)| {
+            end == field.end
+                && !(options.conventions.decimal_comma && number.places > 0)
+                && values.push_short(number)
+        }),
+    }
+}
+
+/// Adds a field, or NULL for one that is missing, to a column of `len` rows.
+#[inline(never)]
+fn push_field(
+    column: &mut Column,
+    len: usize,
+    text: Option<&[u8]>,
+    options: &CsvOptions,
+) -> Result<(), String> {
+    match text.map(|text| push(column, text, options)) {
+        Some(pushed) if pushed.is_ok() || !options.ignore_parse_errors => pushed,
+        _ => {
+            column.truncate(len);
+            column.push_null()
+        }
+    }
 }
 
 impl Decoder<Columns> for CsvDecoder {
     fn read(&mut self, block: Block<'_>) -> Result<Progress, BadInput> {
-        let rows = &mut self.rows;
-        self.table.read_rows(&block, |table| {
-            read_record(table, block.bytes, &self.projection, rows)
-                .inspect_err(|_| rows.truncate(rows.len))
-        })
+        let (projection, rows) = (&self.projection, &mut self.rows);
+        self.table.read_rows(&block, Filling { bytes: block.bytes, projection, rows })
     }
 
     fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {

@@ -23,8 +23,19 @@ pub struct CsvEncoder {
     header: Vec<u8>,
 }
 
-/// The values of one column.
+/// Writes the values of one column.
 enum Writer<'a> {
+    /// Values that never need quotes.
+    Bare(Cells<'a>),
+    /// Values that always do, and hold none.
+    Quoted(Cells<'a>, u8),
+    /// ASCII that holds no quote or escape character.
+    Plain(Cells<'a>, u8),
+    /// Values that must each be looked at.
+    Inspected(Values<'a>),
+}
+
+enum Values<'a> {
     Scalar(Cells<'a>),
     List(&'a dyn Array, &'a [i32], Cells<'a>),
     Row(&'a dyn Array, Vec<Cells<'a>>),
@@ -64,18 +75,40 @@ impl CsvEncoder {
         Ok(match array.data_type() {
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                Writer::List(array, list.value_offsets(), cells(list.values())?)
+                Writer::Inspected(Values::List(array, list.value_offsets(), cells(list.values())?))
             }
             DataType::Struct(_) => {
                 let fields = array.as_struct().columns().iter().map(|field| cells(field));
-                Writer::Row(array, fields.collect::<Result<_, _>>()?)
+                Writer::Inspected(Values::Row(array, fields.collect::<Result<_, _>>()?))
             }
-            _ => Writer::Scalar(cells(array)?),
+            _ => self.scalar_writer(cells(array)?),
         })
     }
 
+    /// Settles what it can for the whole column.
+    fn scalar_writer<'a>(&self, cells: Cells<'a>) -> Writer<'a> {
+        let (text, CsvOptions { quote, escape, .. }) = (cells.all_text(), &self.options);
+        let is_without = |quote, text| {
+            memchr2(quote, escape.unwrap_or(quote), text).is_none() && text.is_ascii()
+        };
+        match *quote {
+            _ if cells.are_numbers() && !self.check_numbers => Writer::Bare(cells),
+            Some(quote)
+                if cells.are_timestamps()
+                    && self.needs_quotes[usize::from(b' ')]
+                    && is_without(quote, b"+-:. Z0123456789") =>
+            {
+                Writer::Quoted(cells, quote)
+            }
+            Some(quote) if !text.is_empty() && is_without(quote, text) => {
+                Writer::Plain(cells, quote)
+            }
+            _ => Writer::Inspected(Values::Scalar(cells)),
+        }
+    }
+
     /// `scratch` is for values that must be looked at before they are written.
-    #[inline]
+    #[inline(always)]
     fn write(
         &self,
         writer: &Writer,
@@ -83,28 +116,53 @@ impl CsvEncoder {
         scratch: &mut Vec<u8>,
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
+        let (cells, quote) = match writer {
+            Writer::Bare(cells) => (cells, None),
+            Writer::Quoted(cells, quote) => (cells, Some(*quote)),
+            Writer::Plain(cells, quote) => {
+                let text = cells.text(row).unwrap_or_default();
+                (cells, (text.len() > LONGEST_BARE_TEXT || self.is_marked(text)).then_some(*quote))
+            }
+            Writer::Inspected(values) => return self.write_inspected(values, row, scratch, out),
+        };
+        match quote {
+            _ if cells.is_null(row) => self.write_null(out),
+            None => cells.write(row, out),
+            Some(quote) => {
+                out.push(quote);
+                cells.write(row, out);
+                out.push(quote);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_inspected(
+        &self,
+        values: &Values,
+        row: usize,
+        scratch: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
         scratch.clear();
-        match writer {
-            Writer::Scalar(cells) if cells.is_null(row) => self.write_null(out),
-            Writer::List(array, ..) | Writer::Row(array, _) if array.is_null(row) => {
+        match values {
+            Values::Scalar(cells) if cells.is_null(row) => self.write_null(out),
+            Values::List(array, ..) | Values::Row(array, _) if array.is_null(row) => {
                 self.write_null(out)
             }
-            Writer::Scalar(cells) if cells.are_numbers() && !self.check_numbers => {
-                cells.write(row, out)
-            }
-            Writer::Scalar(cells) => {
+            Values::Scalar(cells) => {
                 let text = cells.text(row).unwrap_or_else(|| {
                     cells.write(row, scratch);
                     scratch
                 });
                 self.write_text(text, out)?;
             }
-            Writer::List(_, offsets, items) => {
+            Values::List(_, offsets, items) => {
                 let range = offsets[row] as usize..offsets[row + 1] as usize;
                 self.join(range.map(|item| (items, item)), scratch)?;
                 self.write_text(scratch, out)?;
             }
-            Writer::Row(_, fields) => {
+            Values::Row(_, fields) => {
                 self.join(fields.iter().map(|field| (field, row)), scratch)?;
                 self.write_text(scratch, out)?;
             }
@@ -142,16 +200,19 @@ impl CsvEncoder {
         Ok(())
     }
 
+    /// Whether the text needs quotes however short it is.
+    #[inline]
+    fn is_marked(&self, text: &[u8]) -> bool {
+        text.iter().any(|&byte| self.needs_quotes[usize::from(byte)]) || text.first() == Some(&b'#')
+    }
+
     #[inline]
     fn write_text(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         let Some(quote) = self.options.quote else { return self.write_escaped(text, out) };
         let is_long = text.len() > LONGEST_BARE_TEXT
             && (text.is_ascii()
                 || String::from_utf8_lossy(text).encode_utf16().count() > LONGEST_BARE_TEXT);
-        if !is_long
-            && !text.iter().any(|&byte| self.needs_quotes[usize::from(byte)])
-            && text.first() != Some(&b'#')
-        {
+        if !is_long && !self.is_marked(text) {
             out.extend_from_slice(text);
             return Ok(());
         }

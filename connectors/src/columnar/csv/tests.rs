@@ -157,3 +157,62 @@ fn a_single_column_tells_an_empty_value_from_a_blank_line() {
     let rows = read(&csv(), &table([("n", Int32)]), "1\n\n\"\"\n2\n\n").unwrap();
     assert_eq!(write(&csv(), &rows), "1\n\"\"\n2\n");
 }
+
+/// An escape character that never occurs changes only that no grid is used.
+#[test]
+fn grids_give_what_single_records_give() {
+    let mut rng = StdRng::seed_from_u64(2);
+    let usual = ["1", "-25", "\"7\"", "", "123456789"];
+    let odd: [&[u8]; 16] = [
+        b"\"a,\"\"b\"\"\r\n\"",
+        b"\"\"",
+        b"a\"b",
+        b"\"a\"b",
+        b"\"a\" ",
+        b"\"",
+        b"\r",
+        b"\n",
+        b",",
+        b" ",
+        b"#",
+        b"\xff",
+        b"007",
+        b"1.0",
+        b"N",
+        b"\nn,s\n",
+    ];
+    for round in 0..400 {
+        let table =
+            [table([("n", Int32), ("s", Utf8)]), table([("s", Utf8)])][round % 4 / 3].clone();
+        let width = table.fields().len();
+        let mut input = if rng.random() && width == 2 {
+            b"n,s\n".to_vec()
+        } else {
+            b"1,1\n"[4 - 2 * width..].to_vec()
+        };
+        let (ending, odds) = (["\n", "\r\n"][round % 2], rng.random_range(5..300));
+        for field in 1..=600 {
+            input.extend(match rng.random_ratio(1, odds) {
+                true => odd.choose(&mut rng).unwrap(),
+                false => usual.choose(&mut rng).unwrap().as_bytes(),
+            });
+            input.extend(if field % width == 0 { ending } else { "," }.bytes());
+        }
+        let options = CsvOptions {
+            quote: rng.random_ratio(5, 6).then_some(b'"'),
+            null_literal: rng.random_ratio(1, 4).then(|| "1".into()),
+            empty_is_null: rng.random_ratio(1, 4),
+            allow_comments: rng.random_ratio(1, 4),
+            ignore_parse_errors: rng.random_ratio(1, 4),
+            ..Default::default()
+        };
+        let [gridded, single] = [None, Some(b'~')].map(|escape| {
+            let format = Format::Csv(CsvOptions { escape, ..options.clone() });
+            let mut decoder = format.decoder(&table, &[0, 1][..width], Tz::UTC).unwrap();
+            let (batches, bad) = crate::testing::read(&mut *decoder, &input, usize::MAX).unwrap();
+            let rows = Vec::from_iter(batches.into_iter().map(|batch| batch.rows));
+            (rows, Vec::from_iter(bad.iter().map(ToString::to_string)))
+        });
+        assert_eq!(gridded, single, "{}", input.escape_ascii());
+    }
+}

@@ -1,5 +1,7 @@
 //! Writes rows as JSON.
 
+use std::ops::Range;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -7,6 +9,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use super::JsonOptions;
 use crate::columnar::{Cells, Columns, FormatError, Style};
 use crate::messages::{EncodeMessages, Messages};
+use crate::syntax::append_part;
 use crate::syntax::json::scan;
 
 /// Writes each row as an object.
@@ -40,9 +43,9 @@ impl JsonEncoder {
         for row in 0..rows.num_rows() {
             let (before, after) = frame(row);
             out.push_with(|out| {
-                out.extend_from_slice(before.as_bytes());
+                out.extend(before.bytes());
                 object.write(row, out);
-                out.extend_from_slice(after.as_bytes());
+                out.extend(after.bytes());
                 Ok::<_, FormatError>(())
             })?;
         }
@@ -63,12 +66,16 @@ struct Writer<'a> {
 }
 
 enum Shape<'a> {
+    /// Values in which nothing needs an escape.
     Scalar(Cells<'a>),
+    /// Other text.
+    Escaped(Cells<'a>),
     List(&'a [i32], Box<Writer<'a>>),
     Map(&'a [i32], Cells<'a>, Box<Writer<'a>>),
-    /// Each field with its `"name":`.
+    /// Each field with the place of its `,"name":` in `keys`.
     Object {
-        fields: Vec<(Vec<u8>, Writer<'a>)>,
+        keys: Vec<u8>,
+        fields: Vec<(Range<usize>, Writer<'a>)>,
         omit_nulls: bool,
     },
 }
@@ -78,16 +85,18 @@ fn object<'a>(
     columns: impl Iterator<Item = &'a dyn Array>,
     options: &JsonOptions,
 ) -> Result<Shape<'a>, FormatError> {
+    let mut keys = Vec::new();
     let fields = fields.iter().zip(columns).map(|(field, column)| {
-        let mut key = Vec::new();
-        write_string(field.name().as_bytes(), &mut key);
-        key.push(b':');
-        Ok((key, Writer::new(field, column, options)?))
+        let start = keys.len();
+        keys.push(b',');
+        write_string(field.name().as_bytes(), &mut keys);
+        keys.push(b':');
+        Ok((start..keys.len(), Writer::new(field, column, options)?))
     });
-    Ok(Shape::Object {
-        fields: fields.collect::<Result<_, _>>()?,
-        omit_nulls: options.omit_null_fields,
-    })
+    let fields = fields.collect::<Result<_, FormatError>>()?;
+    // So that the last keys are copied as fast as the others.
+    keys.extend([0; 32]);
+    Ok(Shape::Object { keys, fields, omit_nulls: options.omit_null_fields })
 }
 
 impl<'a> Writer<'a> {
@@ -120,11 +129,17 @@ impl<'a> Writer<'a> {
             DataType::Struct(fields) => {
                 object(fields, array.as_struct().columns().iter().map(AsRef::as_ref), options)?
             }
-            _ => Shape::Scalar(Cells::new(field.name(), array, style)?),
+            _ => {
+                let cells = Cells::new(field.name(), array, style)?;
+                let is_plain =
+                    scan::next_special::<true>(cells.all_text(), 0) == cells.all_text().len();
+                if is_plain { Shape::Scalar(cells) } else { Shape::Escaped(cells) }
+            }
         };
         Ok(Self { nulls: array.nulls(), shape })
     }
 
+    #[inline(always)]
     fn is_null(&self, row: usize) -> bool {
         match &self.shape {
             Shape::Scalar(cells) => cells.is_null(row),
@@ -132,12 +147,24 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
-        let range = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
         match &self.shape {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
             Shape::Scalar(cells) if cells.is_literal(row) => cells.write(row, out),
-            Shape::Scalar(cells) => write_quoted(cells, row, out),
+            Shape::Scalar(cells) => {
+                out.push(b'"');
+                cells.write(row, out);
+                out.push(b'"');
+            }
+            _ => self.write_any(row, out),
+        }
+    }
+
+    fn write_any(&self, row: usize, out: &mut Vec<u8>) {
+        let range = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+        match &self.shape {
+            Shape::Scalar(cells) | Shape::Escaped(cells) => write_quoted(cells, row, out),
             Shape::List(offsets, items) => {
                 write_all(*b"[]", range(offsets), out, |item, out| items.write(item, out))
             }
@@ -148,12 +175,19 @@ impl<'a> Writer<'a> {
                     values.write(entry, out);
                 })
             }
-            Shape::Object { fields, omit_nulls } => {
-                let shown = fields.iter().filter(|(_, value)| !(*omit_nulls && value.is_null(row)));
-                write_all(*b"{}", shown, out, |(key, value), out| {
-                    out.extend_from_slice(key);
-                    value.write(row, out);
-                })
+            Shape::Object { keys, fields, omit_nulls } => {
+                let start = out.len();
+                for (key, value) in fields {
+                    if !(*omit_nulls && value.is_null(row)) {
+                        append_part(keys, key.clone(), out);
+                        value.write(row, out);
+                    }
+                }
+                match out.get_mut(start) {
+                    Some(first_comma) => *first_comma = b'{',
+                    None => out.push(b'{'),
+                }
+                out.push(b'}');
             }
         }
     }
@@ -187,9 +221,9 @@ fn write_quoted(cells: &Cells, row: usize, out: &mut Vec<u8>) {
 fn write_string(mut text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     loop {
-        let (plain, rest) = text.split_at(scan::next_special::<true>(text, 0));
-        out.extend_from_slice(plain);
-        let [special, rest @ ..] = rest else { break };
+        let plain = scan::next_special::<true>(text, 0);
+        append_part(text, 0..plain, out);
+        let [special, rest @ ..] = &text[plain..] else { break };
         match special {
             b'"' | b'\\' => out.extend([b'\\', *special]),
             b'\n' => out.extend(b"\\n"),

@@ -1,24 +1,28 @@
 //! Which column each key of an object belongs to.
 //!
-//! The rows of a file nearly always spell the same keys in the same order. A layout remembers the
-//! bytes between the values of the last object, such as `,"price":`, so that one comparison checks
-//! the punctuation and finds the column.
+//! The rows of a file nearly always spell the same keys in much the same order. A layout remembers
+//! the bytes that stood between two values, such as `,"price":`, and which of these steps came after
+//! which. So one comparison mostly checks the punctuation and finds the column.
+
+use std::hash::BuildHasher;
 
 use arrow::datatypes::Fields;
 use foldhash::HashMap;
 use wide::u8x16;
 
-use crate::columnar::column::Rows;
 use crate::syntax::json::fault::Scan;
 use crate::syntax::json::scan::{self, Item};
+
+/// Where keys are data, the layout starts over once its steps have this many bytes.
+const MAX_TEXT_BYTES: usize = 256 << 10;
+/// The step that an object starts from. It matches no text.
+pub const START: usize = 0;
 
 /// What to do with the value that follows a key.
 #[derive(Clone, Copy)]
 pub enum Action {
     Read(u32),
     Skip,
-    /// The key has come before in this object; the later value counts.
-    Replace(u32),
     /// The key is the column's name in other letter case; it counts if the exact name never comes.
     Reserve(u32),
     /// There is no further key.
@@ -31,6 +35,8 @@ pub struct Layout {
     steps: Vec<Step>,
     /// The bytes of all steps, one after the other.
     text: Vec<u8>,
+    /// The steps by the hash of their bytes.
+    index: HashMap<u64, usize>,
     folded: Vec<u8>,
     /// For each column, whether any key has named it.
     seen: Vec<bool>,
@@ -43,6 +49,8 @@ struct Step {
     action: Action,
     start: usize,
     len: usize,
+    /// The step that last came after this one.
+    next: usize,
 }
 
 impl Layout {
@@ -54,73 +62,86 @@ impl Layout {
             let spellings = names.entry(name.to_lowercase().into_bytes()).or_default();
             spellings.push((name.clone(), columns.get(name).copied()));
         }
-        let seen = vec![false; read.len()];
-        Self { names, steps: Vec::new(), text: Vec::new(), folded: Vec::new(), seen }
+        let head = u8x16::splat(0);
+        let start = Step { head, unused: 0, action: Action::End, start: 0, len: 0, next: START };
+        let (text, index, folded) = Default::default();
+        Self { names, steps: vec![start], text, index, folded, seen: vec![false; read.len()] }
     }
 
     /// Whether objects have come, and none of them had the column.
     pub fn never_had(&self, column: usize) -> bool {
-        !self.steps.is_empty() && !self.seen[column]
+        self.steps.len() > 1 && !self.seen[column]
     }
 
-    /// Passes the key with this `index`, from the opening brace or the end of the previous value.
+    /// Passes the next key, from the opening brace or the end of the previous value, and makes it
+    /// the `last` step.
     #[inline(always)]
-    pub fn next(
-        &mut self,
-        index: usize,
-        bytes: &[u8],
-        at: usize,
-        rows: &Rows,
-    ) -> Scan<(Action, usize)> {
-        if let Some(step) = self.steps.get(index)
-            && let Some(head) = bytes.get(at..).and_then(<[u8]>::first_chunk)
-            && u8x16::from_array(*head).simd_eq(step.head).to_bitmask() | step.unused == u32::MAX
-            && (step.len <= 16 || bytes[at..].starts_with(&self.text[step.start..][..step.len]))
-        {
-            return Ok((step.action, at + step.len));
-        }
-        self.learn(index, bytes, at, rows)
+    pub fn next(&mut self, last: &mut usize, bytes: &[u8], at: usize) -> Scan<(Action, usize)> {
+        let expected = self.steps[*last].next;
+        let step = &self.steps[expected];
+        *last = match bytes.get(at..).and_then(<[u8]>::first_chunk) {
+            Some(head)
+                if u8x16::from_array(*head).simd_eq(step.head).to_bitmask() | step.unused
+                    == u32::MAX
+                    && (step.len <= 16 || bytes[at..].starts_with(self.text_of(step))) =>
+            {
+                expected
+            }
+            _ => self.find(*last, bytes, at)?,
+        };
+        let step = &self.steps[*last];
+        Ok((step.action, at + step.len))
+    }
+
+    fn text_of(&self, step: &Step) -> &[u8] {
+        &self.text[step.start..][..step.len]
     }
 
     #[inline(never)]
-    fn learn(
-        &mut self,
-        index: usize,
-        bytes: &[u8],
-        at: usize,
-        rows: &Rows,
-    ) -> Scan<(Action, usize)> {
-        let (action, end) = match scan::next_item(bytes, at, index == 0, b'}')? {
-            Item::End(end) => (Action::End, end),
-            Item::At(key) => {
-                let (key, value) = scan::key(bytes, key)?;
-                let action =
-                    scan::unquote(key, &mut String::new()).map(|key| self.action(key, rows));
-                (action.unwrap_or(Action::Skip), value)
-            }
+    fn find(&mut self, last: usize, bytes: &[u8], at: usize) -> Scan<usize> {
+        let (key, end) = match scan::next_item(bytes, at, last == START, b'}')? {
+            Item::End(end) => (None, end),
+            Item::At(key) => scan::key(bytes, key).map(|(key, value)| (Some(key), value))?,
         };
+        let (text, hash) = (&bytes[at..end], self.index.hasher().hash_one(&bytes[at..end]));
+        let found = match self.index.get(&hash) {
+            Some(&step) if self.text_of(&self.steps[step]) == text => step,
+            _ if self.text.len() > MAX_TEXT_BYTES => {
+                self.steps.truncate(1);
+                self.steps[START].next = START;
+                self.text.clear();
+                self.index.clear();
+                return Ok(self.learn(text, hash, key));
+            }
+            _ => self.learn(text, hash, key),
+        };
+        self.steps[last].next = found;
+        Ok(found)
+    }
+
+    fn learn(&mut self, text: &[u8], hash: u64, key: Option<&[u8]>) -> usize {
+        let action = key.map_or(Action::End, |key| {
+            scan::unquote(key, &mut String::new()).map_or(Action::Skip, |key| self.action(key))
+        });
         if let Action::Read(column) | Action::Reserve(column) = action {
             self.seen[column as usize] = true;
         }
-        // Later steps go too, since whether a key is a repeat depends on the keys before it.
-        self.steps.truncate(index);
-        let start = self.steps.last().map_or(0, |step| step.start + step.len);
-        self.text.truncate(start);
-        self.text.extend_from_slice(&bytes[at..end]);
-        let (len, mut head) = (end - at, [0; 16]);
-        let used = len.min(16);
-        head[..used].copy_from_slice(&bytes[at..at + used]);
+        let (used, mut head) = (text.len().min(16), [0; 16]);
+        head[..used].copy_from_slice(&text[..used]);
+        self.index.insert(hash, self.steps.len());
         self.steps.push(Step {
             head: u8x16::from_array(head),
             unused: u32::MAX << used,
             action,
-            start,
-            len,
+            start: self.text.len(),
+            len: text.len(),
+            next: START,
         });
-        Ok((action, end))
+        self.text.extend_from_slice(text);
+        self.steps.len() - 1
     }
 
-    fn action(&mut self, key: &[u8], rows: &Rows) -> Action {
+    fn action(&mut self, key: &[u8]) -> Action {
         self.folded.clear();
         if key.is_ascii() {
             self.folded.extend(key.iter().map(u8::to_ascii_lowercase));
@@ -129,9 +150,6 @@ impl Layout {
         }
         let Some(spellings) = self.names.get(&self.folded) else { return Action::Skip };
         match (spellings.iter().find(|(name, _)| name.as_bytes() == key), &spellings[..]) {
-            (Some(&(_, Some(column))), _) if rows.columns[column as usize].len() > rows.len => {
-                Action::Replace(column)
-            }
             (Some(&(_, Some(column))), _) => Action::Read(column),
             (None, &[(_, Some(column))]) => Action::Reserve(column),
             _ => Action::Skip,

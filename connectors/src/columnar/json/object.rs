@@ -1,13 +1,17 @@
 //! Reads JSON values into columns.
 
+use std::borrow::Cow;
+
 use arrow::datatypes::{DataType, Fields};
 use foldhash::HashMap;
 
 use super::JsonOptions;
-use super::layout::{Action, Layout};
+use super::layout::{Action, Layout, START};
 use crate::columnar::column::{Column, Offsets, Rows, Values};
+use crate::syntax::append_part;
 use crate::syntax::json::fault::{Fault, Scan};
 use crate::syntax::json::scan::{self, HALF_A_CHARACTER, Item};
+use crate::syntax::parse::ShortNumber;
 
 /// Reads objects into a table or a `ROW` column.
 pub struct ObjectReader {
@@ -16,6 +20,9 @@ pub struct ObjectReader {
     nested: Vec<Option<ObjectReader>>,
     /// The column and position of each value whose key was in other letter case.
     reserves: Vec<(u32, usize)>,
+    /// How many objects were begun, and for each column in which of them it was last filled.
+    begun: u64,
+    filled_in: Vec<u64>,
     bad_values_are_null: bool,
     fail_on_missing_field: bool,
 }
@@ -31,6 +38,8 @@ impl ObjectReader {
             layout: Layout::new(declared, read),
             nested: nested.collect(),
             reserves: Vec::new(),
+            begun: 0,
+            filled_in: vec![0; read.len()],
             bad_values_are_null: options.ignore_parse_errors,
             fail_on_missing_field: options.fail_on_missing_field,
         }
@@ -39,11 +48,18 @@ impl ObjectReader {
     /// Adds the object whose opening brace is at `start`. After a fault the caller truncates `rows`.
     pub fn read(&mut self, bytes: &[u8], start: usize, rows: &mut Rows) -> Scan<usize> {
         self.reserves.clear();
-        let (mut at, mut filled) = (start, 0);
-        for index in 0.. {
-            let (action, value) = self.layout.next(index, bytes, at, rows)?;
+        self.begun += 1;
+        let (mut at, mut filled, mut step) = (start, 0, START);
+        loop {
+            let (action, value) = self.layout.next(&mut step, bytes, at)?;
             at = match action {
+                // Of a repeated key, the last value counts.
+                Action::Read(column) if self.filled_in[column as usize] == self.begun => {
+                    rows.columns[column as usize].truncate(rows.len);
+                    self.read_field(bytes, value, rows, column)?
+                }
                 Action::Read(column) => {
+                    self.filled_in[column as usize] = self.begun;
                     filled += 1;
                     match read_common(bytes, value, &mut rows.columns[column as usize]) {
                         Some(end) => end,
@@ -51,10 +67,6 @@ impl ObjectReader {
                     }
                 }
                 Action::Skip => scan::value(bytes, value)?,
-                Action::Replace(column) => {
-                    rows.columns[column as usize].truncate(rows.len);
-                    self.read_field(bytes, value, rows, column)?
-                }
                 Action::Reserve(column) => {
                     self.reserves.push((column, value));
                     scan::value(bytes, value)?
@@ -132,13 +144,13 @@ fn row_in(data_type: &DataType) -> Option<&Fields> {
 fn read_common(bytes: &[u8], at: usize, column: &mut Column) -> Option<usize> {
     match &mut column.values {
         Values::Integer { values, max } => {
-            let (value, end) = scan::short_integer(bytes, at).filter(|(v, _)| v.abs() <= *max)?;
-            values.push(value);
+            let (number, end) = ShortNumber::at(bytes, at)?;
+            values.push(number.integer(*max)?);
             Some(end)
         }
         Values::Text(ends, text) => {
             let quote = scan::plain_string(bytes, at)?;
-            text.extend_from_slice(&bytes[at + 1..quote]);
+            append_part(bytes, at + 1..quote, text);
             ends.push(text.len());
             Some(quote + 1)
         }
@@ -146,6 +158,10 @@ fn read_common(bytes: &[u8], at: usize, column: &mut Column) -> Option<usize> {
             let quote = scan::plain_string(bytes, at)?;
             values.push(parser.parse(&bytes[at + 1..quote]).ok()?);
             Some(quote + 1)
+        }
+        values @ (Values::Double(_) | Values::Decimal { .. }) => {
+            let (number, end) = ShortNumber::at(bytes, at)?;
+            values.push_short(number).then_some(end)
         }
         _ => None,
     }
@@ -165,6 +181,14 @@ fn read_value(
         }
         (Some(b'{'), Values::Map(ends, entries), objects) => {
             return read_map(bytes, at, ends, entries, objects);
+        }
+        (Some(b'"'), Values::Text(ends, text), _) => {
+            let before = text.len();
+            if let Some(end) = scan::append_string(bytes, at, text) {
+                ends.push(text.len());
+                return Ok(end);
+            }
+            text.truncate(before);
         }
         _ => {}
     }
@@ -218,31 +242,46 @@ fn read_map(
     let Values::Row(Rows { columns, len }) = &mut entries.values else {
         return Err(Fault::new("the map's entries are not pairs".into(), start));
     };
-    let (mut at, mut positions) = (start, HashMap::default());
-    let mut keys = Vec::new();
+    let (mut at, mut members) = (start, Vec::with_capacity(FEW_MEMBERS));
     let end = loop {
         match scan::next_item(bytes, at, at == start, b'}')? {
             Item::End(end) => break end,
             Item::At(item) => {
                 let (quoted, value) = scan::key(bytes, item)?;
-                let key = scan::unquote(quoted, &mut String::new()).map(<[u8]>::to_vec);
-                let key = key.ok_or_else(|| Fault::new(HALF_A_CHARACTER.into(), item))?;
-                // A repeated key keeps its first place and takes its last value.
-                if positions.insert(key.clone(), value).is_none() {
-                    keys.push(key);
-                }
+                let key = match quoted.contains(&b'\\') {
+                    true => {
+                        scan::unquote(quoted, &mut String::new()).map(|key| key.to_vec().into())
+                    }
+                    false => Some(Cow::from(&quoted[1..quoted.len() - 1])),
+                };
+                members
+                    .push((key.ok_or_else(|| Fault::new(HALF_A_CHARACTER.into(), item))?, value));
                 at = scan::value(bytes, value)?;
             }
         }
     };
-    for key in keys {
-        let at = positions[&key];
+    merge_repeats(&mut members);
+    for (key, at) in members {
         columns[0].push_text(&key).map_err(|cause| Fault::new(cause, at))?;
-        read_value(bytes, at, &mut columns[1], objects)?;
+        if read_common(bytes, at, &mut columns[1]).is_none() {
+            read_value(bytes, at, &mut columns[1], objects)?;
+        }
         *len += 1;
     }
     ends.push(*len);
     Ok(end)
+}
+
+/// Up to this many keys are compared with each other sooner than they are hashed.
+const FEW_MEMBERS: usize = 16;
+
+/// A repeated key keeps its first place and takes its last value.
+fn merge_repeats(members: &mut Vec<(Cow<'_, [u8]>, usize)>) {
+    let is_new = |at: usize| members[..at].iter().all(|(key, _)| *key != members[at].0);
+    if members.len() > FEW_MEMBERS || !(1..members.len()).all(is_new) {
+        let mut last: HashMap<_, _> = members.iter().cloned().collect();
+        members.retain_mut(|(key, value)| last.remove(key).map(|last| *value = last).is_some());
+    }
 }
 
 /// Well-formed JSON without the whitespace between its tokens.

@@ -110,6 +110,24 @@ fn an_array_of_rows_must_be_closed_wherever_it_is_cut() {
 }
 
 #[test]
+fn keys_that_never_come_again_change_no_result() {
+    let row = |n| format!(r#"{{"{n:0>200}":0,"id":1,"id":{}}}"#, n % 100);
+    let rows = read(&json(), &pair(), String::from_iter((0..3000).map(row)));
+    let expected = Vec::from_iter((0..3000).map(|n| format!(r#"{{"id":{}}}"#, n % 100)));
+    assert_eq!(shown(rows), expected.join(" "));
+}
+
+#[test]
+fn escapes_give_their_characters_and_half_of_one_is_refused() {
+    let rows = read(&json(), &pair(), r#"{"name":"\u00e9\/\ud83d\uDE00\u0041\b\f\r\t"}"#);
+    assert_eq!(shown(rows), r#"{"name":"é/😀A\b\f\r\t"}"#);
+    for half in [r"\ud83d", r"\ude00", r"\ud83d\u0041"] {
+        let error = shown(read(&json(), &pair(), format!(r#"{{"name":"{half}"}}"#)));
+        assert!(error.contains("half of a surrogate pair"), "{error}");
+    }
+}
+
+#[test]
 fn rows_inside_a_wrapper_are_not_taken_for_one_row_of_nulls() {
     let wrapped = r#"{"count": 1, "data": [ {"id": 1}]}"#;
     assert!(shown(read(&json(), &pair(), wrapped)).contains("under `data`"));

@@ -14,6 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::FormatError;
 use super::types::{fraction_digits, unsupported};
+use crate::syntax::append_part;
 
 /// The choices in spelling a value.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,7 +46,7 @@ enum Values<'a> {
     Binary(&'a BinaryArray),
     Date(&'a [i32]),
     Time(&'a [i32]),
-    Timestamp { ticks: &'a [i64], digits: usize, instants: bool },
+    Timestamp { ticks: &'a [i64], digits: usize, instants: bool, last: time::LastMinute },
 }
 
 impl<'a> Cells<'a> {
@@ -73,6 +74,7 @@ impl<'a> Cells<'a> {
                 ticks: ticks(array, *unit),
                 digits: fraction_digits(*unit) as usize,
                 instants: zone.is_some(),
+                last: time::LastMinute::default(),
             },
             other => return Err(unsupported(column, other)),
         };
@@ -111,17 +113,40 @@ impl<'a> Cells<'a> {
         }
     }
 
+    /// The text of all values together; empty unless the array holds text.
+    pub(super) fn all_text(&self) -> &'a [u8] {
+        let Values::Text(texts) = self.values else { return &[] };
+        let ends = texts.value_offsets();
+        &texts.value_data()[ends[0] as usize..ends[ends.len() - 1] as usize]
+    }
+
+    pub(super) fn are_timestamps(&self) -> bool {
+        matches!(self.values, Values::Timestamp { .. })
+    }
+
     /// Appends a value that is not NULL, without quotes or escapes.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
+        match self.values {
+            Values::BigInt(values) => number::integer(values[row], out),
+            Values::Text(texts) => {
+                let ends = texts.value_offsets();
+                append_part(texts.value_data(), ends[row] as usize..ends[row + 1] as usize, out)
+            }
+            _ => self.write_any(row, out),
+        }
+    }
+
+    #[inline(never)]
+    fn write_any(&self, row: usize, out: &mut Vec<u8>) {
         match self.values {
             Values::Null => {}
             Values::Boolean(bits) => {
                 out.extend(if bits.value(row) { "true" } else { "false" }.bytes())
             }
-            Values::TinyInt(values) => number::integer(values[row], out),
-            Values::SmallInt(values) => number::integer(values[row], out),
-            Values::Int(values) => number::integer(values[row], out),
+            Values::TinyInt(values) => number::integer(values[row].into(), out),
+            Values::SmallInt(values) => number::integer(values[row].into(), out),
+            Values::Int(values) => number::integer(values[row].into(), out),
             Values::BigInt(values) => number::integer(values[row], out),
             Values::Float(values) => number::float(values[row], out),
             Values::Double(values) => number::float(values[row], out),
@@ -132,9 +157,14 @@ impl<'a> Cells<'a> {
             Values::Binary(bytes) => out.extend(BASE64_STANDARD.encode(bytes.value(row)).bytes()),
             Values::Date(days) => time::date(days[row].into(), out),
             Values::Time(millis) => time::time_of_day(millis[row], out),
-            Values::Timestamp { ticks, digits, instants } => {
+            Values::Timestamp { ticks, digits, instants, ref last } => {
                 let separator = if self.style.iso_timestamps { b'T' } else { b' ' };
-                time::timestamp(ticks[row], digits, separator, out);
+                match digits {
+                    0 => time::timestamp::<0>(ticks[row], separator, last, out),
+                    3 => time::timestamp::<3>(ticks[row], separator, last, out),
+                    6 => time::timestamp::<6>(ticks[row], separator, last, out),
+                    _ => time::timestamp::<9>(ticks[row], separator, last, out),
+                }
                 if instants {
                     out.push(b'Z');
                 }

@@ -1,8 +1,10 @@
 //! Dates and times: seconds always, and a fraction without trailing zeros.
 
+use std::cell::Cell;
+
 use chrono::{Datelike, NaiveDate};
 
-const SECONDS_PER_DAY: i64 = 86_400;
+const MINUTES_PER_DAY: i64 = 1440;
 const DAYS_PER_400_YEARS: i64 = 146_097;
 
 #[inline]
@@ -27,39 +29,56 @@ pub fn date(days: i64, out: &mut Vec<u8>) {
 }
 
 pub fn time_of_day(millis: i32, out: &mut Vec<u8>) {
-    let millis = i64::from(millis).rem_euclid(SECONDS_PER_DAY * 1000) as u32;
-    clock(millis / 1000, millis % 1000, 3, out);
+    let millis = i64::from(millis).rem_euclid(MINUTES_PER_DAY * 60_000) as u32;
+    clock(millis / 60_000, out);
+    seconds::<3>(u64::from(millis % 60_000), out);
 }
 
-/// `ticks` count from 1970 in fractions of a second with this many `digits`.
-#[inline]
-pub fn timestamp(ticks: i64, digits: usize, separator: u8, out: &mut Vec<u8>) {
-    let split = |per_second: i64| (ticks.div_euclid(per_second), ticks.rem_euclid(per_second));
-    // Spelled out so that each division is by a constant.
-    let (seconds, fraction) = match digits {
-        0 => (ticks, 0),
-        3 => split(1_000),
-        6 => split(1_000_000),
-        _ => split(1_000_000_000),
-    };
-    date(seconds.div_euclid(SECONDS_PER_DAY), out);
-    out.push(separator);
-    clock(seconds.rem_euclid(SECONDS_PER_DAY) as u32, fraction as u32, digits, out);
-}
+/// The minute that was last spelled, such as `2026-03-31 23:59`. Neighbouring rows mostly share it.
+#[derive(Default)]
+pub struct LastMinute(Cell<Option<(i64, [u8; 16])>>);
 
+/// `ticks` count from 1970 in fractions of a second with this many `DIGITS`.
 #[inline]
-fn clock(second: u32, mut fraction: u32, digits: usize, out: &mut Vec<u8>) {
-    let [[a, b], [c, d], [e, f]] = [second / 3600, second / 60 % 60, second % 60].map(two_digits);
-    out.extend_from_slice(&[a, b, b':', c, d, b':', e, f]);
-    if fraction > 0 {
-        let (mut text, mut len) = (*b".000000000", 0);
-        for place in (1..=digits).rev() {
-            text[place] += (fraction % 10) as u8;
-            len = len.max(if text[place] == b'0' { 0 } else { place + 1 });
-            fraction /= 10;
+pub fn timestamp<const DIGITS: usize>(
+    ticks: i64,
+    separator: u8,
+    last: &LastMinute,
+    out: &mut Vec<u8>,
+) {
+    let per_minute = 60 * 10_i64.pow(DIGITS as u32);
+    let minute = ticks.div_euclid(per_minute);
+    match last.0.get() {
+        Some((same, text)) if same == minute => out.extend_from_slice(&text),
+        _ => {
+            let start = out.len();
+            date(minute.div_euclid(MINUTES_PER_DAY), out);
+            out.push(separator);
+            clock(minute.rem_euclid(MINUTES_PER_DAY) as u32, out);
+            last.0.set(out[start..].try_into().ok().map(|text| (minute, text)));
         }
-        let end = out.len() + len;
-        out.extend_from_slice(&text);
-        out.truncate(end);
     }
+    seconds::<DIGITS>(ticks.rem_euclid(per_minute) as u64, out);
+}
+
+#[inline]
+fn clock(minute: u32, out: &mut Vec<u8>) {
+    let [[a, b], [c, d]] = [minute / 60, minute % 60].map(two_digits);
+    out.extend_from_slice(&[a, b, b':', c, d]);
+}
+
+/// What follows the minute.
+#[inline(always)]
+fn seconds<const DIGITS: usize>(mut ticks: u64, out: &mut Vec<u8>) {
+    let (mut text, mut len) = (*b":00.000000000", 3);
+    for place in (4..4 + DIGITS).rev() {
+        let digit = (ticks % 10) as u8;
+        text[place] += digit;
+        len = len.max(if digit == 0 { 0 } else { place + 1 });
+        ticks /= 10;
+    }
+    [text[1], text[2]] = two_digits(ticks as u32);
+    let end = out.len() + len;
+    out.extend_from_slice(&text);
+    out.truncate(end);
 }

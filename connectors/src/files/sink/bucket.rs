@@ -19,8 +19,10 @@ use super::{Delivery, Folder, MakeDurable, Stage};
 use crate::files::s3::{Bucket, if_found};
 use crate::remote;
 
-/// Larger objects go up in parts of this size, two at a time.
+/// Larger objects go up in parts of this size.
 const PART_BYTES: usize = 8 << 20;
+/// How many parts a writer's objects have under way together. One connection is slow.
+const PARTS_AT_ONCE: usize = 16;
 /// How many objects are worked on at a time.
 const CONCURRENCY: usize = 8;
 
@@ -52,6 +54,7 @@ impl InBucket {
             upload(
                 store.clone(),
                 key,
+                PARTS_AT_ONCE / CONCURRENCY,
                 contents.map_ok(|got| got.into_stream()).try_flatten().boxed(),
             )
             .await
@@ -69,14 +72,22 @@ impl InBucket {
             .await
     }
 
-    async fn upload_piece(&self, piece: &str, spool: &File, ranges: &[Range<u64>]) -> Result<()> {
+    async fn upload_piece(
+        &self,
+        piece: &str,
+        spool: &File,
+        ranges: &[Range<u64>],
+        parts_at_once: usize,
+    ) -> Result<()> {
         let key = &self.key(piece)?;
         let read = |range: &Range<u64>| {
             let mut bytes = vec![0; (range.end - range.start) as usize];
             spool.read_exact_at(&mut bytes, range.start).map(|()| bytes.into()).map_err(store_error)
         };
         self.bucket
-            .call("write", key, |store| upload(store, key, stream::iter(ranges).map(read).boxed()))
+            .call("write", key, |store| {
+                upload(store, key, parts_at_once, stream::iter(ranges).map(read).boxed())
+            })
             .await
     }
 }
@@ -84,10 +95,11 @@ impl InBucket {
 async fn upload(
     store: Arc<dyn ObjectStore>,
     key: &Key,
+    parts_at_once: usize,
     mut content: BoxStream<'_, object_store::Result<Bytes>>,
 ) -> object_store::Result<()> {
-    let mut writer =
-        BufWriter::with_capacity(store, key.clone(), PART_BYTES).with_max_concurrency(2);
+    let mut writer = BufWriter::with_capacity(store, key.clone(), PART_BYTES)
+        .with_max_concurrency(parts_at_once);
     while let Some(chunk) = content.next().await {
         if let Err(error) = async { writer.put(chunk?).await }.await {
             let _ = writer.abort().await;
@@ -160,10 +172,11 @@ impl Stage for Spool {
         self.len = 0;
         Box::new(move || {
             let Some(file) = file else { return Ok(()) };
+            let parts_at_once = PARTS_AT_ONCE / pieces.len().clamp(1, CONCURRENCY);
             for_all(
                 pieces
                     .iter()
-                    .map(|(piece, ranges)| folder.upload_piece(piece, &file, ranges))
+                    .map(|(piece, ranges)| folder.upload_piece(piece, &file, ranges, parts_at_once))
                     .collect(),
             )
         })

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use millrace_runtime::{Error, IoContext, Result, durable};
 
 use super::{Delivery, Folder, MakeDurable, Stage};
+
+/// How much a piece grows between two calls of [`write_back`].
+const WRITE_BACK_BYTES: u64 = 8 << 20;
 
 pub struct OnDisk(pub PathBuf);
 
@@ -96,6 +99,13 @@ fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
+/// Sends the file on its way to the disk, and frees the pages that have arrived. A checkpoint then
+/// has little left to wait for, and output does not push input and state out of the page cache.
+fn write_back(_file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
 struct Pieces {
     folder: PathBuf,
     /// Since the last barrier.
@@ -111,7 +121,12 @@ impl Stage for Pieces {
         let file = File::options().append(true).create_new(is_new).open(&path);
         let mut file = file.or_cannot(if is_new { "create" } else { "write" }, &path)?;
         self.begun.insert(path.clone());
-        file.write_all(bytes).or_cannot("write", path)
+        file.write_all(bytes).or_cannot("write", &path)?;
+        let len = file.stream_position().or_cannot("write", path)?;
+        if len % WRITE_BACK_BYTES < bytes.len() as u64 {
+            write_back(&file);
+        }
+        Ok(())
     }
 
     fn seal(&mut self) -> MakeDurable {

@@ -1,9 +1,11 @@
 //! Finds the header and the rows in a block of delimited text.
 
+pub mod grid;
 pub mod header;
 pub mod options;
 pub mod record;
 
+use self::grid::Grid;
 use self::header::Header;
 use self::options::{CsvOptions, USUAL_DELIMITERS};
 use self::record::{Record, Stop, lines, next_line};
@@ -13,11 +15,37 @@ use crate::format::{BadInput, Block, Flaw, Progress, Skipped};
 /// Says whether the start of a file holds a header.
 pub type FindHeader = Box<dyn Fn(&Block, &CsvOptions) -> Result<Option<Header>, BadInput> + Send>;
 
+/// Fewer bytes, such as one message, are not worth a [`Grid`].
+const MIN_GRID_BYTES: usize = 512;
+
+/// What takes in the rows of a [`Table`].
+pub trait TakeRows {
+    /// Whether it has a [`Self::take_grid`].
+    const TAKES_GRIDS: bool = false;
+
+    /// Takes [`Table::record`], which has the right width and is UTF-8.
+    fn take_record(&mut self, table: &Table) -> Result<(), Flaw>;
+
+    /// Takes all rows of [`Table::grid`] if it can, and otherwise none.
+    fn take_grid(&mut self, _table: &Table) -> bool {
+        false
+    }
+}
+
+impl<F: FnMut(&Table) -> Result<(), Flaw>> TakeRows for F {
+    fn take_record(&mut self, table: &Table) -> Result<(), Flaw> {
+        self(table)
+    }
+}
+
 /// Goes through the rows of one file.
 pub struct Table {
     pub options: CsvOptions,
     pub header: Option<Header>,
     pub record: Record,
+    pub grid: Grid,
+    /// How many bytes are to be read record by record before the next try at a grid.
+    ungridded: usize,
     /// How many fields a row has, where no header says. 0 if any number will do.
     columns: usize,
     find_header: FindHeader,
@@ -26,7 +54,8 @@ pub struct Table {
 impl Table {
     pub fn new(options: &CsvOptions, columns: usize, find_header: FindHeader) -> Self {
         let record = Record::new(options);
-        Self { options: options.clone(), header: None, record, columns, find_header }
+        let (options, grid) = (options.clone(), Grid::default());
+        Self { options, header: None, record, grid, ungridded: 0, columns, find_header }
     }
 
     /// Looks for the header in a file's first [`Block::HEAD`] bytes, or in all of it.
@@ -52,24 +81,31 @@ impl Table {
         Ok(Some(self.header.as_ref().map_or(block.text_start()?, |header| header.end)))
     }
 
-    /// Calls `read` whenever [`Self::record`] holds a row of the right width, which is UTF-8.
+    /// Gives the rows of a block to `taker`.
     #[inline]
-    pub fn read_rows(
+    pub fn read_rows<T: TakeRows>(
         &mut self,
         block: &Block,
-        mut read: impl FnMut(&Self) -> Result<(), Flaw>,
+        mut taker: T,
     ) -> Result<Progress, BadInput> {
         let start = if block.at_start { self.first_row(block)? } else { Some(0) };
         let Some(mut at) = start else { return Ok(Progress::default()) };
         let (bytes, mut rows, mut bad) = (block.bytes, 0, None);
         while at < bytes.len() && rows < block.max_rows && bad.is_none() {
+            if T::TAKES_GRIDS
+                && self.ungridded == 0
+                && self.read_grid(bytes, at, block.max_rows - rows, &mut taker)
+            {
+                (at, rows) = (self.grid.start_of(self.grid.rows), rows + self.grid.rows);
+                continue;
+            }
             let (end, outcome) = match self.record.split(bytes, at, block.at_end) {
                 Ok(end) if self.holds_no_row(bytes, &bytes[at..end]) => (end, Ok(())),
                 Ok(end) => {
                     rows += 1;
                     let line = &bytes[at..end];
                     let checked = utf8(line).and_then(|_| Ok(self.check_width(bytes, line)?));
-                    (end, checked.and_then(|()| read(self)))
+                    (end, checked.and_then(|()| taker.take_record(self)))
                 }
                 Err(Stop::Unfinished) => break,
                 Err(Stop::Malformed(cause)) => match next_line(bytes, at, block.at_end) {
@@ -85,9 +121,45 @@ impl Table {
                 let line = block.line + lines(&bytes[..at]);
                 bad = Some(Skipped { line, raw: at..end - ending, flaw });
             }
+            self.ungridded = self.ungridded.saturating_sub(end - at);
             at = end;
         }
         Ok(Progress { bytes: at, lines: lines(&bytes[..at]), bad })
+    }
+
+    /// Gives `taker` the rows from `at` on as a grid, if there are any that need no closer look.
+    fn read_grid(
+        &mut self,
+        bytes: &[u8],
+        at: usize,
+        max_rows: usize,
+        taker: &mut impl TakeRows,
+    ) -> bool {
+        if self.options.escape.is_some() || self.record.trim || bytes.len() - at < MIN_GRID_BYTES {
+            return false;
+        }
+        let width = self.header.as_ref().map_or(self.columns, |header| header.names.len()).max(1);
+        let dialect = (self.record.delimiter, self.options.quote);
+        let scanned = self.grid.scan(bytes, at, dialect, width, max_rows);
+        if self.header.is_some() || width == 1 || self.options.allow_comments {
+            let surely_a_row = |&row: &usize| self.is_surely_a_row(bytes, row, width);
+            self.grid.rows = (0..self.grid.rows).take_while(surely_a_row).count();
+        }
+        let text = &bytes[at..self.grid.start_of(self.grid.rows)];
+        let is_taken = !text.is_empty() && utf8(text).is_ok() && taker.take_grid(self);
+        // The next record may be what ended the grid. Work that was in vain is not soon repeated.
+        self.ungridded = if is_taken && text.len() >= scanned / 4 { 1 } else { scanned };
+        is_taken
+    }
+
+    /// Whether a record of the grid is no comment, no header and not blank.
+    fn is_surely_a_row(&self, bytes: &[u8], row: usize, width: usize) -> bool {
+        let line = &bytes[self.grid.start_of(row)..self.grid.start_of(row + 1)];
+        let is_filled =
+            |column| !bytes[self.grid.field(bytes, row, column)].trim_ascii().is_empty();
+        (0..width).any(is_filled)
+            && !(self.options.allow_comments && line.starts_with(b"#"))
+            && self.header.as_ref().is_none_or(|header| line.trim_ascii_end() != header.text)
     }
 
     /// Files with a header come from spreadsheets, which save empty rows, or from joining files.
@@ -118,7 +190,7 @@ impl Table {
             && !options.allow_missing_fields
             && !options.ignore_parse_errors
         {
-            "set 'csv.fail-on-missing-columns' = 'false' to read the rest as NULL"
+            "if it is a row and no note, set 'csv.fail-on-missing-columns' = 'false' to read the rest as NULL"
         } else if found > wanted
             && !options.ignore_extra_fields
             && !(options.allow_trailing_delimiter && rest_is_empty())

@@ -4,6 +4,8 @@
 use wide::{i8x16, u8x16};
 
 use super::fault::{Fault, Scan};
+use crate::syntax::append_part;
+use crate::syntax::parse::ShortNumber;
 
 /// How deep arrays and objects may nest in a value.
 pub const MAX_DEPTH: usize = 500;
@@ -94,45 +96,49 @@ pub fn unquote<'a>(quoted: &'a [u8], scratch: &'a mut String) -> Option<&'a [u8]
     if memchr::memchr(b'\\', quoted).is_none() {
         return Some(&quoted[1..quoted.len() - 1]);
     }
-    *scratch = serde_json::from_slice(quoted).ok()?;
+    let mut text = std::mem::take(scratch).into_bytes();
+    text.clear();
+    append_string(quoted, 0, &mut text)?;
+    *scratch = String::from_utf8(text).ok()?;
     Some(scratch.as_bytes())
 }
 
-/// Up to eight digits, read at once: their value and how many they are.
-#[inline(always)]
-fn eight_digits(bytes: &[u8], at: usize) -> Option<(u64, usize)> {
-    let word = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?) ^ 0x3030_3030_3030_3030;
-    let others = (word.wrapping_add(0x7676_7676_7676_7676) | word) & 0x8080_8080_8080_8080;
-    let count = others.trailing_zeros() / 8;
-    // Neighbours merge three times: into pairs, fours and all eight.
-    let ones = word.unbounded_shl(64 - 8 * count);
-    let pairs = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize))
+/// Appends the text of the string at `start`, and returns its end. If anything is wrong with the
+/// string, it gives `None` and may have appended a part.
+pub fn append_string(bytes: &[u8], start: usize, out: &mut Vec<u8>) -> Option<usize> {
+    let mut at = start + 1;
+    loop {
+        let special = next_special::<true>(bytes, at);
+        append_part(bytes, at..special, out);
+        at = special + 2;
+        let escaped = match *bytes.get(special)? {
+            b'"' => return crate::syntax::utf8(&bytes[start..special]).ok().map(|_| special + 1),
+            b'\\' => *bytes.get(special + 1)?,
+            _ => return None,
+        };
+        match escaped {
+            b'"' | b'\\' | b'/' => out.push(escaped),
+            b'b' => out.push(0x08),
+            b'f' => out.push(0x0c),
+            b'n' => out.push(b'\n'),
+            b'r' => out.push(b'\r'),
+            b't' => out.push(b'\t'),
+            _ => {
+                let units = (special..).step_by(6).map_while(|at| code_unit(bytes, at));
+                let letter = char::decode_utf16(units).next()?.ok()?;
+                out.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+                at = special + 6 * letter.len_utf16();
+            }
+        }
+    }
 }
 
-/// The value and end of an integer of up to 15 digits, if one starts here.
-#[inline(always)]
-pub fn short_integer(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
-    const POWERS_OF_TEN: [u64; 8] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000];
-    if *bytes.get(at)? == b'-' {
-        return negative_integer(bytes, at);
-    }
-    let (mut value, mut count) = eight_digits(bytes, at)?;
-    if count == 8 {
-        let (low, more) = eight_digits(bytes, at + 8)?;
-        value = value * POWERS_OF_TEN.get(more)? + low;
-        count += more;
-    }
-    let goes_on = matches!(bytes.get(at + count)?, b'.' | b'e' | b'E');
-    let leading_zero = bytes[at] == b'0' && count > 1;
-    (count > 0 && !goes_on && !leading_zero).then_some((value as i64, at + count))
-}
-
-#[inline(never)]
-fn negative_integer(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
-    bytes.get(at + 1).filter(|byte| byte.is_ascii_digit())?;
-    short_integer(bytes, at + 1).map(|(value, end)| (-value, end))
+/// The value of `\uXXXX`.
+#[inline]
+fn code_unit(bytes: &[u8], at: usize) -> Option<u16> {
+    let [b'\\', b'u', digits @ ..] = bytes.get(at..)?.first_chunk::<6>()? else { return None };
+    let add = |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16);
+    digits.iter().try_fold(0, add)
 }
 
 fn number(bytes: &[u8], mut at: usize) -> Scan<usize> {
@@ -170,7 +176,7 @@ fn nested_value(bytes: &[u8], at: usize, depth: usize) -> Scan<usize> {
     if let Some(quote) = plain_string(bytes, at) {
         return Ok(quote + 1);
     }
-    match short_integer(bytes, at) {
+    match ShortNumber::at(bytes, at) {
         Some((_, end)) => Ok(end),
         None => other_value(bytes, whitespace(bytes, at), depth),
     }
@@ -183,6 +189,9 @@ fn other_value(bytes: &[u8], mut at: usize, depth: usize) -> Scan<usize> {
         Some(b'n') => return literal("null", bytes, at),
         Some(b't') => return literal("true", bytes, at),
         Some(b'f') => return literal("false", bytes, at),
+        Some(b'N' | b'I') => {
+            return Err(Fault::expected("a value (NaN and Infinity need quotes)", bytes, at));
+        }
         Some(b'[') => b']',
         Some(b'{') => b'}',
         _ => return Err(Fault::expected("a value", bytes, at)),

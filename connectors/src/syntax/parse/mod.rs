@@ -1,10 +1,12 @@
 //! Text to values, shared by every format.
 
 mod number;
+mod short;
 mod time;
 mod timestamps;
 
 pub use number::{boolean, decimal, float, integer, with_decimal_point};
+pub use short::ShortNumber;
 pub use time::{Moment, date, moment, time_of_day};
 pub use timestamps::TimestampParser;
 

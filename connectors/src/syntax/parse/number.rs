@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use super::Parsed;
 
-const NOT_A_NUMBER: &str =
-    "write a number with `.` before its fraction, and no unit or thousands separator";
+const NOT_A_NUMBER: &str = "write a number as in -1234.5: with ASCII digits, any `-` in front, and no \
+                            unit or thousands separator";
 const COMMA: &str = "a comma could set off thousands or start the fraction; remove it, or set \
                      'decimal-separator' = ','";
 const OUT_OF_RANGE: &str = "it is out of range; declare a wider type";

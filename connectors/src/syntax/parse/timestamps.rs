@@ -35,17 +35,19 @@ impl TimestampParser {
 
     #[inline]
     pub fn parse(&mut self, text: &[u8]) -> Parsed<i64> {
-        if let Some(last) = &self.last
-            && let Some((minute, rest)) = text.split_first_chunk()
-            && *minute == last.text
-            && let Some((second, fraction, suffix)) = leading_seconds(rest, self.digits)
-            && suffix.iter().eq(&last.suffix)
-        {
-            return self.ticks(last.start + second, fraction);
-        }
-        self.parse_new_minute(text)
+        self.parse_in_last_minute(text).map_or_else(|| self.parse_new_minute(text), Ok)
     }
 
+    /// The value, if it is in the minute of the one before.
+    #[inline(always)]
+    pub fn parse_in_last_minute(&self, text: &[u8]) -> Option<i64> {
+        let last = self.last.as_ref()?;
+        let (_, rest) = text.split_first_chunk().filter(|(minute, _)| **minute == last.text)?;
+        let (second, fraction, suffix) = leading_seconds(rest, self.digits)?;
+        suffix.iter().eq(&last.suffix).then(|| self.ticks(last.start + second, fraction).ok())?
+    }
+
+    #[inline(never)]
     fn parse_new_minute(&mut self, text: &[u8]) -> Parsed<i64> {
         let Moment { seconds: written, fraction, offset } =
             moment(text, self.digits, self.conventions)?;

@@ -7,6 +7,7 @@ use serde::de::{self, Deserializer, Expected, IntoDeserializer, Unexpected, Visi
 use super::members::Members;
 use crate::syntax::json::fault::Fault;
 use crate::syntax::json::scan::{self, HALF_A_CHARACTER};
+use crate::syntax::parse::ShortNumber;
 use crate::typed::cell::{Cell, Outcome, Refusal, Spellings};
 
 /// As in `serde_json`. A type's own code takes more of the stack for each level than scanning does.
@@ -114,7 +115,8 @@ macro_rules! integers {
     ($($method:ident)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
-            let Some((value, end)) = scan::short_integer(self.bytes, self.at) else {
+            let number = ShortNumber::at(self.bytes, self.at);
+            let Some((Some(value), end)) = number.map(|(it, end)| (it.integer(i64::MAX), end)) else {
                 return self.deserialize_i128(visitor);
             };
             self.at = end;
