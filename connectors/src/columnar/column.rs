@@ -29,6 +29,8 @@ pub(super) struct Column {
     conventions: Conventions,
 }
 
+/// A tag of its own is faster to match than one that is hidden in a vector.
+#[repr(u8)]
 pub(super) enum Values {
     Boolean(Vec<bool>),
     Integer {

@@ -1,6 +1,5 @@
 //! Reads records into columns.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
@@ -11,6 +10,8 @@ use super::{check_nesting, header};
 use crate::columnar::column::{Column, Rows, Values};
 use crate::columnar::{Columns, CsvOptions, FormatError, unbuildable};
 use crate::format::{BadInput, Block, Decoder, Flaw, Progress};
+use crate::syntax::append_part;
+use crate::syntax::csv::grid::Grid;
 use crate::syntax::csv::{Table, TakeRows};
 use crate::syntax::parse::{ShortNumber, stands_for_null};
 
@@ -89,45 +90,56 @@ fn push_column(
     Table { grid, options, .. }: &Table,
     position: usize,
 ) -> Result<(), String> {
-    let mut scratch = Vec::new();
-    let null = options.null_literal.as_deref().map(str::as_bytes);
-    let null = null.or(options.empty_is_null.then_some(&[][..]));
-    for row in 0..grid.rows {
-        let field = grid.field(bytes, row, position);
-        let text = &bytes[field.clone()];
-        let undoubled =
-            grid.has_doubled_quotes.then(|| grid.undouble(text, &mut scratch)).flatten();
-        let may_be_null = null.is_some_and(|null| text.is_empty() || text == null);
-        if undoubled.is_some() || may_be_null || !push_common(column, bytes, field, options) {
-            push_field(column, len + row, undoubled.or(Some(text)), options)?;
+    let (mut row, mut scratch) = (0, Vec::new());
+    loop {
+        row += push_common(&mut column.values, bytes, grid, (row, position), options);
+        if row == grid.rows {
+            return Ok(());
         }
+        let text = &bytes[grid.field(bytes, row, position)];
+        push_field(column, len + row, grid.undouble(text, &mut scratch).or(Some(text)), options)?;
+        row += 1;
     }
-    Ok(())
 }
 
-/// Adds the values that most data consists of, and leaves the column alone for any other.
-#[inline(always)]
+/// Adds fields from `row` on while they are of the kind that most data consists of, and says how many.
+#[inline(never)]
 fn push_common(
-    column: &mut Column,
+    values: &mut Values,
     bytes: &[u8],
-    field: Range<usize>,
+    grid: &Grid,
+    (row, position): (usize, usize),
     options: &CsvOptions,
-) -> bool {
-    match &mut column.values {
-        Values::Text(ends, text) => {
-            text.extend_from_slice(&bytes[field]);
-            ends.push(text.len());
-            true
+) -> usize {
+    let null = options.null_literal.as_deref().map(str::as_bytes);
+    let needs_look = null.is_some() || options.empty_is_null || grid.has_doubled_quotes;
+    let is_special = |text: &[u8]| text.is_empty() || Some(text) == null || grid.has_quote(text);
+    let fields = (row..grid.rows)
+        .map(|row| grid.field(bytes, row, position))
+        .take_while(|field| !(needs_look && is_special(&bytes[field.clone()])));
+    let mut pushed = 0;
+    for field in fields {
+        let is_pushed = match &mut *values {
+            Values::Text(ends, text) => {
+                append_part(bytes, field, text);
+                ends.push(text.len());
+                true
+            }
+            Values::Timestamp(values, parser) => {
+                parser.parse_in_last_minute(&bytes[field]).map(|time| values.push(time)).is_some()
+            }
+            values => ShortNumber::at(bytes, field.start).is_some_and(|(number, end)| {
+                end == field.end
+                    && !(options.conventions.decimal_comma && number.places > 0)
+                    && values.push_short(number)
+            }),
+        };
+        if !is_pushed {
+            break;
         }
-        Values::Timestamp(values, parser) => {
-            parser.parse_in_last_minute(&bytes[field]).map(|time| values.push(time)).is_some()
-        }
-        values => ShortNumber::at(bytes, field.start).is_some_and(|(number, end)| {
-            end == field.end
-                && !(options.conventions.decimal_comma && number.places > 0)
-                && values.push_short(number)
-        }),
+        pushed += 1;
     }
+    pushed
 }
 
 /// Adds a field, or NULL for one that is missing, to a column of `len` rows.

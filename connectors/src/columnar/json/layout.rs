@@ -16,7 +16,7 @@ use crate::syntax::json::scan::{self, Item};
 /// Where keys are data, the layout starts over once its steps have this many bytes.
 const MAX_TEXT_BYTES: usize = 256 << 10;
 /// The step that an object starts from. It matches no text.
-pub const START: usize = 0;
+const START: usize = 0;
 
 /// What to do with the value that follows a key.
 #[derive(Clone, Copy)]
@@ -40,6 +40,12 @@ pub struct Layout {
     folded: Vec<u8>,
     /// For each column, whether any key has named it.
     seen: Vec<bool>,
+}
+
+/// Between two steps of an object.
+pub struct Cursor {
+    last: usize,
+    expected: usize,
 }
 
 struct Step {
@@ -73,23 +79,26 @@ impl Layout {
         self.steps.len() > 1 && !self.seen[column]
     }
 
-    /// Passes the next key, from the opening brace or the end of the previous value, and makes it
-    /// the `last` step.
+    /// The place before an object's first key.
+    #[inline]
+    pub fn start(&self) -> Cursor {
+        Cursor { last: START, expected: self.steps[START].next }
+    }
+
+    /// Passes the next key, from the opening brace or the end of the previous value.
     #[inline(always)]
-    pub fn next(&mut self, last: &mut usize, bytes: &[u8], at: usize) -> Scan<(Action, usize)> {
-        let expected = self.steps[*last].next;
-        let step = &self.steps[expected];
-        *last = match bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(head)
-                if u8x16::from_array(*head).simd_eq(step.head).to_bitmask() | step.unused
-                    == u32::MAX
-                    && (step.len <= 16 || bytes[at..].starts_with(self.text_of(step))) =>
-            {
-                expected
-            }
-            _ => self.find(*last, bytes, at)?,
-        };
-        let step = &self.steps[*last];
+    pub fn next(&mut self, cursor: &mut Cursor, bytes: &[u8], at: usize) -> Scan<(Action, usize)> {
+        let mut step = &self.steps[cursor.expected];
+        let is_expected =
+            bytes.get(at..at + 16).and_then(<[u8]>::first_chunk).is_some_and(|head| {
+                u8x16::from_array(*head).simd_eq(step.head).to_bitmask() | step.unused == u32::MAX
+                    && (step.len <= 16 || bytes[at..].starts_with(self.text_of(step)))
+            });
+        if !is_expected {
+            cursor.expected = self.find(cursor.last, bytes, at)?;
+            step = &self.steps[cursor.expected];
+        }
+        *cursor = Cursor { last: cursor.expected, expected: step.next };
         Ok((step.action, at + step.len))
     }
 

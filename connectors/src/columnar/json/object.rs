@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Fields};
 use foldhash::HashMap;
 
 use super::JsonOptions;
-use super::layout::{Action, Layout, START};
+use super::layout::{Action, Layout};
 use crate::columnar::column::{Column, Offsets, Rows, Values};
 use crate::syntax::append_part;
 use crate::syntax::json::fault::{Fault, Scan};
@@ -49,9 +49,9 @@ impl ObjectReader {
     pub fn read(&mut self, bytes: &[u8], start: usize, rows: &mut Rows) -> Scan<usize> {
         self.reserves.clear();
         self.begun += 1;
-        let (mut at, mut filled, mut step) = (start, 0, START);
+        let (mut at, mut filled, mut cursor) = (start, 0, self.layout.start());
         loop {
-            let (action, value) = self.layout.next(&mut step, bytes, at)?;
+            let (action, value) = self.layout.next(&mut cursor, bytes, at)?;
             at = match action {
                 // Of a repeated key, the last value counts.
                 Action::Read(column) if self.filled_in[column as usize] == self.begun => {
@@ -159,12 +159,14 @@ fn read_common(bytes: &[u8], at: usize, column: &mut Column) -> Option<usize> {
             values.push(parser.parse(&bytes[at + 1..quote]).ok()?);
             Some(quote + 1)
         }
-        values @ (Values::Double(_) | Values::Decimal { .. }) => {
-            let (number, end) = ShortNumber::at(bytes, at)?;
-            values.push_short(number).then_some(end)
-        }
-        _ => None,
+        values => read_short_number(bytes, at, values),
     }
+}
+
+#[inline(never)]
+fn read_short_number(bytes: &[u8], at: usize, values: &mut Values) -> Option<usize> {
+    let (number, end) = ShortNumber::at(bytes, at)?;
+    values.push_short(number).then_some(end)
 }
 
 fn read_value(

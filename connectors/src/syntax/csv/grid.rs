@@ -131,9 +131,13 @@ impl Grid {
         start + quotes..end - quotes
     }
 
+    pub fn has_quote(&self, field: &[u8]) -> bool {
+        self.has_doubled_quotes && self.quote.is_some_and(|quote| field.contains(&quote))
+    }
+
     /// The text of what [`Self::field`] has found, if that has doubled quotes.
     pub fn undouble<'a>(&self, field: &[u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        let quote = self.quote.filter(|quote| field.contains(quote))?;
+        let quote = self.quote.filter(|_| self.has_quote(field))?;
         let mut is_second = true;
         scratch.clear();
         scratch.extend(field.iter().filter(|&&byte| {

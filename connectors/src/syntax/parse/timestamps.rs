@@ -33,7 +33,7 @@ impl TimestampParser {
         Self { conventions: Conventions::default(), digits, zone, instants, last: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(&mut self, text: &[u8]) -> Parsed<i64> {
         self.parse_in_last_minute(text).map_or_else(|| self.parse_new_minute(text), Ok)
     }
