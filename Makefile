@@ -41,6 +41,9 @@ bench: build servers $(VENV)/installed
 	benchmarks/spill.py
 	benchmarks/race_sql.py
 	benchmarks/race_width.py
+	benchmarks/race_sql.py --millrace target/release/millrace
+	benchmarks/scaling.py
+	benchmarks/latency.py
 	benchmarks/formats.py
 	benchmarks/growth.py
 	benchmarks/logs.py
