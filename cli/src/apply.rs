@@ -101,7 +101,7 @@ impl<'a> Wanted<'a> {
     /// Each step starts from what the cluster says, so an interrupted run can be repeated.
     async fn apply(&self) -> Result<String> {
         let (name, mut client) = (&self.args.name, self.connect().await?);
-        let mut told_to_wait = false;
+        let (mut told_to_wait, mut needed) = (false, None);
         loop {
             let overview = overview(&mut client).await?;
             match plan::next(&overview.jobs, name, &self.revision) {
@@ -109,12 +109,14 @@ impl<'a> Wanted<'a> {
                     return Ok(format!("`{name}` has finished, and does not run again."));
                 }
                 Step::Keep(job) => return self.rescale(&mut client, job).await,
-                _ if !self.fits(&overview) => {
+                _ if self.room(&overview) < needed.unwrap_or(1) => {
                     if !std::mem::replace(&mut told_to_wait, true) {
                         eprintln!("Waiting for enough free slots.");
                     }
                     tokio::time::sleep(PAUSE).await;
                 }
+                // This takes a task manager, so it comes once there is one.
+                _ if needed.is_none() => needed = Some(self.needed_slots(&mut client).await?),
                 Step::Stop(job) => stop(&mut client, job).await?,
                 Step::Cancel(job) => {
                     eprintln!("Cancelling {}, which cannot take a savepoint now.", job.id);
@@ -139,14 +141,22 @@ impl<'a> Wanted<'a> {
         connected
     }
 
-    /// Whether the other jobs leave enough slots, once they have given up all that they can.
-    fn fits(&self, overview: &Overview) -> bool {
+    /// Building the job also finds mistakes in its arguments.
+    async fn needed_slots(&self, client: &mut Client) -> Result<u32> {
+        let open = async || Ok(Cursor::new(self.content.clone()));
+        let job = submit::describe(client, self.kind, open, self.arguments.clone()).await?;
+        let own = job.parallelism.filter(|_| self.args.max_parallelism.is_none());
+        Ok(self.args.parallelism.or(own).unwrap_or(1))
+    }
+
+    /// The slots that the other jobs leave, once they have given up all that they can.
+    fn room(&self, overview: &Overview) -> u32 {
         let hosts = overview.task_managers.iter().flat_map(|host| &host.registration);
         let slots: u32 = hosts.filter(|host| !host.is_leaving).map(|host| host.slots).sum();
         let live = overview.jobs.iter().filter(|job| !job.state().has_ended());
         let others = live.filter(|job| job.name != self.args.name);
         let taken: u32 = others.map(|job| job.min_parallelism).sum();
-        slots.saturating_sub(taken) >= self.args.parallelism.unwrap_or(1)
+        slots.saturating_sub(taken)
     }
 
     async fn rescale(&self, client: &mut Client, job: &JobStatus) -> Result<String> {

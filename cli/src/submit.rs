@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use millrace_jobmanager::json;
 use millrace_proto::program::Kind;
-use millrace_proto::{ArtifactId, JobStatus, Program, Submission};
+use millrace_proto::{ArtifactId, Description, JobStatus, Program, Submission};
 use millrace_runtime::cluster::{Connection, artifacts};
 use millrace_runtime::control::Outcome;
 use millrace_runtime::location::Location;
@@ -139,11 +139,10 @@ pub async fn submit<R: AsyncRead + Unpin + Send + 'static>(
     arguments: Vec<String>,
     submission: Submission,
 ) -> Result<JobStatus> {
-    let hash = async { artifacts::hash(open().await?).await }.await.or_cannot("read", "the job")?;
-    let (artifact, working_folder) = (hash.clone(), absolute(".")?);
-    let program = Some(Program { kind: kind.into(), artifact, arguments, working_folder });
+    let program = program(kind, &open, arguments).await?;
+    let hash = program.artifact.clone();
     let id = uuid::Uuid::new_v4().simple().to_string();
-    let submission = Submission { program, id: Some(id.clone()), ..submission };
+    let submission = Submission { program: Some(program), id: Some(id.clone()), ..submission };
     let submitted = client.call(async |connection| {
         upload(&connection, &hash, open().await.or_cannot("read", "the job")?).await?;
         Ok(connection.jobs().submit(submission.clone()).await?.into_inner())
@@ -155,6 +154,30 @@ pub async fn submit<R: AsyncRead + Unpin + Send + 'static>(
         )),
         false => error,
     })
+}
+
+/// Has the cluster build the job of the program that `open` reads, without starting it.
+pub async fn describe<R: AsyncRead + Unpin + Send + 'static>(
+    client: &mut Client,
+    kind: Kind,
+    open: impl AsyncFn() -> std::io::Result<R>,
+    arguments: Vec<String>,
+) -> Result<Description> {
+    let program = program(kind, &open, arguments).await?;
+    let described = client.call(async |connection| {
+        upload(&connection, &program.artifact, open().await.or_cannot("read", "the job")?).await?;
+        Ok(connection.jobs().describe(program.clone()).await?.into_inner())
+    });
+    described.await
+}
+
+async fn program<R: AsyncRead + Unpin + Send + 'static>(
+    kind: Kind,
+    open: &impl AsyncFn() -> std::io::Result<R>,
+    arguments: Vec<String>,
+) -> Result<Program> {
+    let hash = async { artifacts::hash(open().await?).await }.await.or_cannot("read", "the job")?;
+    Ok(Program { kind: kind.into(), artifact: hash, arguments, working_folder: absolute(".")? })
 }
 
 /// Uploads an artifact unless the leader has it.

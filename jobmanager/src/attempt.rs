@@ -82,6 +82,10 @@ impl Attempt {
         let (job, epoch) = (&self.status.id, self.epoch);
         let (remote, requests) = self.leader.controls.open(job, &mut links);
         let record = self.leader.record(job).await?;
+        if let Some(parent) = &record.drains_into {
+            // Whoever ordered it asks again, and gets the answer from the job's status.
+            drop(remote.drain(parent.parse()?));
+        }
         let description = record.description.clone().unwrap_or_default();
         let load = || async {
             let storage = Storage::open(&self.status.checkpoint_folder.parse()?)?;

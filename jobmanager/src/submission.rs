@@ -11,6 +11,7 @@ use millrace_proto::{
     StartProcess, Submission,
 };
 use millrace_runtime::checkpoint::Storage;
+use millrace_runtime::cluster::artifacts::Artifact;
 use millrace_runtime::location::Location;
 use millrace_runtime::telemetry::Span;
 use millrace_runtime::{Error, Result, did_you_mean, launch};
@@ -70,6 +71,13 @@ impl Cluster {
         });
         submitted.await?
     }
+
+    /// What job a program would be.
+    pub async fn describe(&self, program: &Program) -> Result<Description> {
+        let artifact = self.artifacts.obtain(&program.artifact).await?;
+        let platform = platform_of(program, &artifact).await?;
+        describe(self, &self.leader()?, program, platform.as_deref()).await
+    }
 }
 
 async fn add(
@@ -81,17 +89,12 @@ async fn add(
 ) -> Result<()> {
     let program = submission.program.clone().unwrap_or_default();
     let artifact = cluster.artifacts.obtain(&program.artifact).await?;
-    let path = artifact.path.clone();
-    let platform = match program.kind() {
-        Kind::Executable => {
-            Some(tokio::task::spawn_blocking(move || launch::inspect(&path)).await??)
-        }
-        Kind::Sql => None,
+    let platform = platform_of(&program, &artifact).await?;
+    let described = async {
+        let _span = span.child("describe");
+        describe(cluster, leader, &program, platform.as_deref()).await
     };
-    let (description, ()) = tokio::try_join!(
-        describe(cluster, leader, &program, platform.as_deref(), span),
-        cluster.artifacts.replicate(&artifact)
-    )?;
+    let (description, ()) = tokio::try_join!(described, cluster.artifacts.replicate(&artifact))?;
     let status = first_status(cluster, id, &submission, &description)?;
     let (folder, savepoint) = (status.checkpoint_folder.clone(), description.savepoint.clone());
     let mut record = JobRecord {
@@ -118,6 +121,17 @@ async fn add(
         discard_checkpoints(folder).await;
     }
     added
+}
+
+/// `None` if any task manager can run the program.
+async fn platform_of(program: &Program, artifact: &Artifact) -> Result<Option<String>> {
+    let path = artifact.path.clone();
+    match program.kind() {
+        Kind::Executable => {
+            tokio::task::spawn_blocking(move || launch::inspect(&path)).await?.map(Some)
+        }
+        Kind::Sql => Ok(None),
+    }
 }
 
 fn first_status(
@@ -206,9 +220,7 @@ async fn describe(
     leader: &Leader,
     program: &Program,
     platform: Option<&str>,
-    submission: &Span,
 ) -> Result<Description> {
-    let _span = submission.child("describe");
     let choose = || {
         let overview = cluster.overview.borrow();
         std::future::ready(scheduler::roomiest(&overview.task_managers, platform))

@@ -5,6 +5,7 @@ use std::time::Duration;
 use millrace_proto::{
     JobState, JobStatus, Overview, RescaleRequest, SavepointPath, SavepointRequest, StopRequest,
 };
+use millrace_runtime::checkpoint::Storage;
 use millrace_runtime::control::Remote;
 use millrace_runtime::keys::KEY_GROUPS;
 use millrace_runtime::location::Location;
@@ -46,7 +47,15 @@ impl Cluster {
             return Ok(status);
         }
         let (remote, target) = self.remote_for(&status.id, request.target).await?;
-        remote.stop(target, request.drain).await?;
+        if request.drain {
+            // A drain cannot be undone, so whoever steers the job next must know how it is to end.
+            Storage::open(&target)?.check().await?;
+            let order = Event::Drain { job: status.id.clone(), into: target.to_string() };
+            self.leader()?.ask(order).await?;
+            remote.drain(target).await?;
+        } else {
+            remote.stop(target, false).await?;
+        }
         self.job_when(&status.id, |_| false).await
     }
 

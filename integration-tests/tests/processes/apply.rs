@@ -30,7 +30,9 @@ fn a_compiled_job_is_submitted_once_and_keeps_its_state_through_every_version() 
     assert_eq!(versions(&cluster), 1);
     wait_for_checkpoints(&cluster);
 
-    apply(&cluster, "", "nonsense").failed(&["there is no job `nonsense`", "state is safe"]);
+    apply(&cluster, "", "nonsense").failed(&["there is no job `nonsense`"]);
+    assert_eq!(cluster.get("/jobs/pay")["state"], "RUNNING");
+    apply(&cluster, "--drop-state nonsense", &at(50)).failed(&["no state of", "state is safe"]);
     assert!(said(apply(&cluster, "", &at(50))).contains("savepoints"), "a rollback resumes");
     wait_for_checkpoints(&cluster);
     cluster.run("cancel pay").succeeded();
@@ -90,6 +92,8 @@ fn a_job_gets_anothers_spare_slots_and_is_not_stopped_for_a_version_without_room
     assert_eq!(cluster.get("/jobs/elastic")["parallelism"], 1);
 
     let larger = "apply fixed job.sql -p 3 -D execution.checkpointing.interval=1s --timeout 2s";
+    assert_eq!(cluster.run(larger).code, Some(3));
+    let larger = "apply fixed job.sql -D parallelism.default=3 --timeout 2s";
     assert_eq!(cluster.run(larger).code, Some(3));
     assert_eq!(cluster.get("/jobs/fixed")["state"], "RUNNING");
 }

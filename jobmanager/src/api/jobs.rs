@@ -3,9 +3,9 @@
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use millrace_proto::jobs_server::Jobs;
 use millrace_proto::{
-    ArtifactChunk, ArtifactId, JobRef, JobStatus, Nothing, Output, OutputRequest, Overview,
-    Presence, RescaleRequest, SavepointPath, SavepointRequest, StopRequest, Submission, TableKey,
-    TableValue,
+    ArtifactChunk, ArtifactId, Description, JobRef, JobStatus, Nothing, Output, OutputRequest,
+    Overview, Presence, Program, RescaleRequest, SavepointPath, SavepointRequest, StopRequest,
+    Submission, TableKey, TableValue,
 };
 use millrace_runtime::cluster::Access;
 use tonic::{Request, Response, Status, Streaming};
@@ -29,6 +29,10 @@ impl Jobs for Cluster {
 
     async fn submit(&self, request: Request<Submission>) -> Answer<JobStatus> {
         Ok(Response::new(Cluster::submit(self, request.into_inner()).await?))
+    }
+
+    async fn describe(&self, request: Request<Program>) -> Answer<Description> {
+        Ok(Response::new(Cluster::describe(self, request.get_ref()).await?))
     }
 
     async fn cancel(&self, request: Request<JobRef>) -> Answer<JobStatus> {

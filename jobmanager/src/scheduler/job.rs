@@ -1,5 +1,7 @@
 //! One job's way from submission to its end.
 
+use std::collections::HashMap;
+
 use millrace_proto::{
     CheckpointSummary, JobFailure, JobRecord, JobState, JobStatus, Placement, RecordedCheckpoint,
 };
@@ -26,6 +28,7 @@ pub(super) struct Job {
     /// The move under way. It is not stored: a new leader begins it again.
     next: Option<Move>,
     no_move_until: Option<u64>,
+    leased_until: Option<u64>,
     growth: Growth,
     pub setbacks: Setbacks,
     due: Due,
@@ -55,10 +58,12 @@ impl Job {
         Self { record, status, former, due, ..Self::default() }
     }
 
-    pub fn recover(record: JobRecord) -> Self {
+    pub fn recover(record: JobRecord, now: u64) -> Self {
         let job = Self::new(record);
         let (adopt, abort) = (job.epoch().is_some(), job.status.state() == JobState::Cancelling);
-        Self { due: Due { adopt, abort, show: true, ..Due::default() }, ..job }
+        let lease = job.record.lease_ms.filter(|_| !job.status.state().has_ended());
+        let leased_until = lease.map(|term_ms| now + term_ms);
+        Self { due: Due { adopt, abort, show: true, ..Due::default() }, leased_until, ..job }
     }
 
     /// Progress is stored only as the closing figures.
@@ -81,10 +86,15 @@ impl Job {
         (!self.status.workers.is_empty()).then_some(self.record.epoch)
     }
 
-    /// During a move, the old and the new worker share their slots: only one of them runs.
-    pub fn slots_on(&self, task_manager: &str) -> u32 {
-        let workers = self.status.workers.iter().chain(self.next.iter().flat_map(|n| &n.workers));
-        workers.filter(|w| w.task_manager == task_manager).map(|w| w.slots).max().unwrap_or(0)
+    /// By task manager. During a move, the old and the new worker share their slots: only one of
+    /// them runs.
+    pub fn slots(&self) -> HashMap<&str, u32> {
+        let mut slots = HashMap::new();
+        for worker in self.status.workers.iter().chain(self.next.iter().flat_map(|n| &n.workers)) {
+            let held = slots.entry(&*worker.task_manager).or_default();
+            *held = worker.slots.max(*held);
+        }
+        slots
     }
 
     pub fn can_take_slots(&self) -> bool {
@@ -94,7 +104,8 @@ impl Job {
     }
 
     pub fn deadline(&self) -> Option<u64> {
-        let times = [self.status.restart_at, self.no_move_until, self.growth.deadline()];
+        let times =
+            [self.status.restart_at, self.no_move_until, self.leased_until, self.growth.deadline()];
         times.into_iter().flatten().min()
     }
 
@@ -117,6 +128,9 @@ impl Job {
 
     pub fn wake(&mut self, now: u64) {
         self.no_move_until.take_if(|until| *until <= now);
+        if self.leased_until.take_if(|until| *until <= now).is_some() {
+            self.cancel(now);
+        }
         if self.status.restart_at.is_some_and(|at| at <= now) {
             self.enter(JobState::Waiting);
         }
@@ -169,6 +183,19 @@ impl Job {
             self.due.abort = true;
         } else if !self.status.state().has_ended() {
             self.close(JobState::Canceled, now);
+        }
+    }
+
+    pub fn drain(&mut self, into: String) {
+        if !self.status.state().has_ended() {
+            (self.record.drains_into, self.due.store) = (Some(into), true);
+        }
+    }
+
+    pub fn lease(&mut self, term_ms: u64, now: u64) {
+        if !self.status.state().has_ended() {
+            self.leased_until = Some(now + term_ms);
+            self.due.store |= self.record.lease_ms.replace(term_ms) != Some(term_ms);
         }
     }
 

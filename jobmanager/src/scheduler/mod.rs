@@ -50,6 +50,16 @@ pub enum Event {
     Cancel {
         job: String,
     },
+    /// The job is to end its sources, and write a savepoint under this folder.
+    Drain {
+        job: String,
+        into: String,
+    },
+    /// The job is to be cancelled after this long, unless this comes again.
+    Leased {
+        job: String,
+        term_ms: u64,
+    },
     Rescale {
         job: String,
         min: u32,
@@ -129,7 +139,8 @@ pub struct Scheduler {
 impl Scheduler {
     /// Takes over stored jobs, whose workers may still be running. Follow with a tick.
     pub fn recover(records: Vec<JobRecord>, now: u64) -> Self {
-        let mut jobs: Vec<_> = records.into_iter().map(Job::recover).collect();
+        let mut jobs: Vec<_> =
+            records.into_iter().map(|record| Job::recover(record, now)).collect();
         jobs.sort_by_key(|job| job.status.submitted_at);
         let mut fleet = Fleet::default();
         let workers = jobs.iter().flat_map(|job| &job.status.workers);
@@ -200,6 +211,8 @@ impl Scheduler {
             Event::Submitted(record) if self.job(record.id()).is_some() => {}
             Event::Submitted(record) => self.jobs.push(Job::new(*record)),
             Event::Cancel { job } => self.job_mut(&job)?.cancel(now),
+            Event::Drain { job, into } => self.job_mut(&job)?.drain(into),
+            Event::Leased { job, term_ms } => self.job_mut(&job)?.lease(term_ms, now),
             Event::Rescale { job, min, max } => self.job_mut(&job)?.rescale(min, max),
             Event::Completed { job, checkpoint } => self.job_mut(&job)?.complete(checkpoint, now),
             Event::Updated { job, epoch, update } => self.attempt(&job, epoch)?.update(update, now),

@@ -1,6 +1,7 @@
 //! Which slots a job can have, and which it gets.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use millrace_proto::{JobState, JobStatus, Placement, Registration, TaskManagerStatus};
 use millrace_runtime::{Error, Result};
@@ -21,8 +22,12 @@ pub(super) enum Room {
 impl Scheduler {
     /// Those that are connected.
     pub fn task_managers(&self) -> Vec<TaskManagerStatus> {
+        let mut used = HashMap::<&str, u32>::new();
+        for (id, slots) in self.jobs.iter().flat_map(Job::slots) {
+            *used.entry(id).or_default() += slots;
+        }
         let statuses = self.fleet.connected().map(|(id, registration)| {
-            let used: u32 = self.jobs.iter().map(|job| job.slots_on(id)).sum();
+            let used = used.get(id.as_str()).copied().unwrap_or(0);
             let offered = if registration.is_leaving { 0 } else { registration.slots };
             let registration = Some(registration.clone());
             TaskManagerStatus {
@@ -94,21 +99,24 @@ impl Scheduler {
 
     /// On task managers that stay.
     fn held_by(&self, job: &Job) -> u32 {
-        let staying = self.fleet.connected().filter(|(_, host)| !host.is_leaving);
-        staying.map(|(id, _)| job.slots_on(id)).sum()
+        let stays = |id| self.fleet.registration(id).is_some_and(|host| !host.is_leaving);
+        job.slots().into_iter().filter(|(id, _)| stays(id)).map(|(_, slots)| slots).sum()
     }
 
     /// The slots that are free or the job's own, on each task manager that can run it. The largest
     /// come first, so that few rows cross the network, and of equals those that have its state.
     fn offers_to(&self, job: &Job) -> Vec<Placement> {
         let hosts = self.task_managers().into_iter().filter(|host| can_run(host, job.platform()));
+        let own = job.slots();
         let offer = |host: TaskManagerStatus| Placement {
-            slots: host.free_slots + job.slots_on(&host.id),
+            slots: host.free_slots + own.get(host.id.as_str()).unwrap_or(&0),
             task_manager: host.id,
         };
         let mut offers: Vec<_> = hosts.map(offer).collect();
-        let has_state = |id: &str| job.former.iter().any(|worker| worker.task_manager == id);
-        offers.sort_by_key(|offer| Reverse((offer.slots, has_state(&offer.task_manager))));
+        let former: HashSet<_> = job.former.iter().map(|worker| &worker.task_manager).collect();
+        offers.sort_by_cached_key(|offer| {
+            Reverse((offer.slots, former.contains(&offer.task_manager)))
+        });
         offers
     }
 

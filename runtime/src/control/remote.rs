@@ -65,6 +65,14 @@ impl Remote {
         self.save(parent, if drain { Then::Drain } else { Then::Stop }).await
     }
 
+    /// As [`Self::stop`] with `drain`, into a folder that has been checked. The request is made at
+    /// once, so an attempt that starts after this cannot finish without its savepoint.
+    pub fn drain(&self, parent: Location) -> impl Future<Output = Result<Location>> + use<> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.send(Request::Savepoint { parent, then: Then::Drain, reply });
+        answered(answer)
+    }
+
     async fn save(&self, parent: Location, then: Then) -> Result<Location> {
         Storage::open(&parent)?.check().await?;
         self.ask(|reply| Request::Savepoint { parent, then, reply }).await
@@ -73,10 +81,14 @@ impl Remote {
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send(request(reply));
-        answer.await.unwrap_or_else(|_| {
-            Err(Error::Unavailable(
-                "the job ended or restarted meanwhile. Try again if it is still running".into(),
-            ))
-        })
+        answered(answer).await
     }
+}
+
+async fn answered<T>(answer: oneshot::Receiver<Result<T>>) -> Result<T> {
+    answer.await.unwrap_or_else(|_| {
+        Err(Error::Unavailable(
+            "the job ended or restarted meanwhile. Try again if it is still running".into(),
+        ))
+    })
 }

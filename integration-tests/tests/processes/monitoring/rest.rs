@@ -63,6 +63,8 @@ fn a_job_is_run_watched_and_stopped_through_a_follower() {
     let mut cluster = Cluster::start_group(&sandbox, &[2], "");
     let follower = (cluster.leader() + 1) % cluster.urls.len();
     cluster.url = cluster.urls[follower].clone();
+    let unknown = json!({ "artifact": "0".repeat(64) });
+    assert_eq!(send(&cluster, Method::POST, "/jobs", &unknown).0, 400);
     let (status, refusal) = send(&cluster, Method::POST, "/sql", &json!({"script": "SELECT nope"}));
     assert!(status == 400 && refusal["errors"][0].as_str().unwrap().contains("nope"), "{refusal}");
     let (status, job) = send(&cluster, Method::POST, "/sql", &json!({ "script": SCRIPT }));

@@ -24,7 +24,6 @@ use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
 pub use self::failure::Failure;
-use self::leases::Leases;
 use self::operations::Operations;
 use crate::cluster::Cluster;
 
@@ -58,7 +57,6 @@ pub fn router(cluster: Cluster) -> Router {
         .route("/jobs/{job}/rescaling/{request}", get(operations::rescaling_status))
         .route("/jobs/{job}/lease", patch(leases::renew))
         .layer(Extension(Operations::default()))
-        .layer(Extension(Leases::default()))
         .layer(middleware::map_response(failure::as_json))
         .with_state(cluster)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 use utoipa::ToSchema;
 
-use super::{Answer, parse};
+use super::{Answer, Failure, parse};
 use crate::cluster::Cluster;
 use crate::json;
 
@@ -52,6 +52,14 @@ struct NewJob {
 #[utoipa::path(post, path = "/jobs", request_body = NewJob, responses((status = OK, body = json::Job)))]
 pub async fn submit(State(cluster): State<Cluster>, body: Bytes) -> Answer<json::Job> {
     let job: NewJob = parse(&body)?;
+    // While a member is out of reach, it may be the one that has the artifact.
+    if cluster.artifacts.obtain(&job.artifact).await.is_err()
+        && cluster.group.members().iter().all(|member| member.is_reachable)
+    {
+        return Err(Failure::invalid(
+            "there is no such artifact. Upload it with `POST /artifacts`",
+        ));
+    }
     let submission = Submission {
         program: program(Kind::Executable, job.artifact, job.arguments),
         parallelism: job.parallelism,

@@ -95,6 +95,18 @@ fn a_job_restarts_only_if_its_task_manager_stays_away() {
 }
 
 #[test]
+fn a_lease_and_an_order_to_drain_outlast_the_leader() {
+    let (mut world, job) = one_job();
+    let (task_manager, registration) = world.hosts.clone().pop_first().unwrap();
+    world.deliver(Event::Drain { job: job.clone(), into: "saved".into() });
+    world.deliver(Event::Leased { job: job.clone(), term_ms: 700 });
+    world.restart_job_manager();
+    world.deliver(Event::Arrived { task_manager, session: 1, registration });
+    assert_eq!(world.scheduler.record(&job).unwrap().drains_into.unwrap(), "saved");
+    assert_eq!((world.wait(), world.status(&job).state()), (700, JobState::Cancelling));
+}
+
+#[test]
 fn a_task_manager_that_comes_and_goes_is_trusted_ever_later() {
     let mut world = World::default();
     world.join(1, PLATFORMS[0]);

@@ -55,8 +55,10 @@ async fn a_drain_fires_what_is_open_and_outlasts_its_controller() {
     assert!(controller.await.unwrap().is_err());
 
     bench.is_deposed.store(false, SeqCst);
-    let (_, controller) = bench.steer(&crew, Entry::Adopt).await;
-    assert_eq!(controller.await.unwrap().unwrap(), Outcome::Finished);
+    let (remote, controller) = bench.steer(&crew, Entry::Adopt).await;
+    let saved = remote.drain(Location::Local(bench.path("saved"))).await.unwrap();
+    assert_eq!(controller.await.unwrap().unwrap(), Outcome::Stopped);
+    assert!(Storage::open(&saved).unwrap().latest().await.unwrap().unwrap().is_final);
     let expected = [bench.world.expected(), vec![FAREWELL; 2]].concat();
     bench.world.available.fetch_add(100, SeqCst);
     let crew = bench.crew(2, &[0]).await;
