@@ -7,7 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     tonic_prost_build::configure()
-        .bytes(".millrace.Frame")
+        .bytes(".millrace.Part")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use millrace_runtime::batch::{Batch, Rows};
-use millrace_runtime::exchange::{Codec, Routes};
+use millrace_runtime::exchange::{Codec, Routes, runs_of};
 use millrace_runtime::keys::Keys;
 use millrace_runtime::time::{NO_WATERMARK, Timestamp};
 use millrace_runtime::{Bytes, encoding};
@@ -140,6 +140,21 @@ impl<T: Stored> Codec for RecordsCodec<T> {
             parts[usize::from(part)].values.push(value);
         }
         Ok(parts)
+    }
+
+    fn concat(&self, parts: Vec<Records<T>>) -> EngineResult<Vec<Records<T>>> {
+        let join = |run: Vec<Records<T>>| {
+            let mut all = Records::default();
+            for Records { values, stamps } in run {
+                all.values.extend(values);
+                for (row, &time) in stamps.times.iter().enumerate() {
+                    all.stamps.push(time, stamps.carried(row));
+                }
+            }
+            all
+        };
+        let runs = runs_of(parts, |a, b| a.stamps.times.is_empty() == b.stamps.times.is_empty());
+        Ok(runs.into_iter().map(join).collect())
     }
 
     fn encode(&self, rows: &Records<T>, out: &mut Vec<u8>) -> EngineResult<()> {

@@ -11,6 +11,7 @@ use millrace_runtime::location::Location;
 use millrace_runtime::settings::{MIN_MEMORY, parse_bytes, parse_duration};
 use millrace_runtime::{Error, IoContext, Result, launch};
 use millrace_taskmanager::EAGER_HEAP_VARIABLE;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::{AccessArgs, DEFAULT_ADDRESS, print_dashboard};
@@ -161,6 +162,7 @@ async fn serve(
     stop: impl Future<Output = Result<()>>,
     is_supervised: bool,
 ) -> Result<ExitCode> {
+    allow_many_files();
     let orphaned = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
     tokio::select! {
         served = server => served?,
@@ -169,6 +171,13 @@ async fn serve(
     }
     millrace_runtime::telemetry::flush();
     Ok(ExitCode::SUCCESS)
+}
+
+/// A job manager has two connections for each host, and a worker, which inherits this, two for each
+/// peer. The usual soft limit of 1,024 would end that at 500.
+fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 /// Waits for Ctrl-C or SIGTERM.

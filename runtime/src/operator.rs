@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::batch::Batch;
-use crate::keys::Key;
+use crate::keys::{self, Key};
 use crate::metrics::Metrics;
 pub use crate::metrics::{BadRows, LateRows};
 use crate::state::{Cache, Store};
@@ -134,6 +134,7 @@ pub struct Context<'a> {
     pub(crate) is_shuffled: bool,
     pub(crate) folder: &'a Path,
     pub(crate) store: &'a Store,
+    /// Those of other key groups are only the extremes, as `control::shares` picks them.
     pub(crate) restored: &'a [&'a SubtaskState],
     pub(crate) metrics: &'a Arc<Metrics>,
     pub(crate) split_clock: &'a mut Option<SplitClock>,
@@ -178,12 +179,13 @@ impl Context<'_> {
         self.restored.iter().map(|state| state.output_watermark).max().unwrap_or(NO_WATERMARK)
     }
 
-    /// What [`Operator::replica`] gave in this subtask or, after scaling up, in another.
+    /// What [`Operator::replica`] gave in this subtask or, after rescaling, in another.
     pub fn restored_replica(&self) -> Option<&[u8]> {
         // A subtask that had finished stored nothing.
-        let mut copies: Vec<_> = self.restored.iter().filter(|state| !state.finished).collect();
-        copies.sort_by_key(|state| state.first_key_group);
-        let state = copies.get(self.subtask.checked_rem(copies.len())?)?;
+        let copies = || self.restored.iter().filter(|state| !state.finished);
+        let group = keys::groups_of(self.subtask, self.parallelism).start.into();
+        let own = copies().find(|it| (it.first_key_group..it.end_key_group).contains(&group));
+        let state = own.or(copies().next())?;
         Some(&state.replica[..]).filter(|replica| !replica.is_empty())
     }
 

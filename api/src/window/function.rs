@@ -111,6 +111,10 @@ impl<K: Stored, T: Stored, C: Column<T>> Codec for TypedFunction<K, T, C> {
         RecordsCodec::default().scatter(rows, routes)
     }
 
+    fn concat(&self, parts: Vec<Records<T>>) -> EngineResult<Vec<Records<T>>> {
+        RecordsCodec::default().concat(parts)
+    }
+
     fn encode(&self, rows: &Records<T>, out: &mut Vec<u8>) -> EngineResult<()> {
         RecordsCodec::default().encode(rows, out)
     }

@@ -5,6 +5,11 @@ use serde_json::Value;
 
 use crate::failover::{finish, progress, start_endless};
 use crate::harness::{Cluster, Sandbox};
+use crate::payments::assert_exact;
+use crate::recovery::{FAST, ROWS, checkpoints, has_checkpoint};
+
+/// Each checkpoint of a wide job syncs hundreds of files.
+const SELDOM: &str = "-Dexecution.checkpointing.interval=2s";
 
 #[track_caller]
 fn runs_at(cluster: &Cluster, parallelism: u32) -> Value {
@@ -65,4 +70,27 @@ fn a_job_follows_the_slots_between_its_bounds() {
     cluster.task_managers.pop();
     assert_eq!(runs_at(&cluster, 2)["restarts"], 1);
     finish(&sandbox, &cluster);
+}
+
+#[test]
+fn sixteen_task_managers_give_exact_output_across_a_kill_and_a_rescale() {
+    let sandbox = Sandbox::new();
+    let mut cluster = Cluster::start(&sandbox, &[4; 16]);
+    let job = format!("test-job -d -p 64 -- payments {ROWS} 200 --output out {SELDOM}");
+    cluster.submit(&job).wait().succeeded();
+    cluster.job_when("a checkpoint", has_checkpoint);
+    cluster.task_managers.swap_remove(5);
+    cluster.add_task_manager("--slots 4");
+    cluster.job_when("a restart", |job| job["restarts"] == 1 && job["state"] == "RUNNING");
+    let before = checkpoints(&cluster.job_when("its status", |_| true));
+    cluster.job_when("another checkpoint", |job| checkpoints(job) > before);
+    assert_eq!(cluster.run("rescale test-job -p 45 --json").json()["parallelism"], 45);
+
+    let savepoint = cluster.run("stop test-job").succeeded().stdout;
+    let rest = format!("payments {ROWS} {FAST} --output out {SELDOM}");
+    cluster
+        .submit(&format!("test-job -p 64 --from-savepoint {savepoint} -- {rest}"))
+        .wait()
+        .succeeded();
+    assert_exact(&sandbox, "out", ROWS);
 }

@@ -8,6 +8,7 @@ mod host;
 mod member;
 mod oracle;
 mod reign;
+mod scale;
 mod world;
 
 use std::panic::catch_unwind;

@@ -6,6 +6,7 @@
 
 mod keeper;
 mod remote;
+mod shares;
 mod steering;
 #[cfg(test)]
 mod tests;

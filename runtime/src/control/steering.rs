@@ -31,6 +31,8 @@ pub(super) struct Steering<'a> {
     progress: Vec<Progress>,
     /// The sources that were told to end.
     sated: HashSet<String>,
+    /// How many reports have come since the last total.
+    untotalled: usize,
     started: Instant,
     last_trigger: u64,
     triggered: Instant,
@@ -56,6 +58,7 @@ impl<'a> Steering<'a> {
             coordinator,
             last_trigger: last_id,
             progress: vec![Progress::default(); workers.count()],
+            untotalled: 0,
             workers,
             keeper,
             observe,
@@ -78,13 +81,20 @@ impl<'a> Steering<'a> {
                 .map_or(Duration::MAX, |at| at.saturating_sub(self.started.elapsed()));
             tokio::select! {
                 () = tokio::time::sleep(wait) => self.handle(Event::Tick),
-                said = self.workers.next() => self.hear(said?),
+                said = self.workers.next() => match said {
+                    Ok(said) => self.hear(said),
+                    Err(error) => {
+                        self.show_progress();
+                        return Err(error);
+                    }
+                },
                 Some(request) = requests.recv(), if self.request.is_none() => self.accept(request),
                 done = self.keeper.next(), if self.keeper.is_busy() => {
                     done?.into_iter().for_each(|done| self.conclude(done));
                 }
             }
         }
+        self.show_progress();
         // After a suspension the next attempt is waiting, and will clean up itself.
         while self.outcome != Some(Outcome::Suspended)
             && let Some(done) = self.keeper.next().await?
@@ -107,14 +117,24 @@ impl<'a> Steering<'a> {
                 changes.after_checkpoint = self.last_trigger;
                 self.workers.send(Command::ChangeSplits(changes));
             }
-            Said::SplitsEnded(ended) => self.workers.send(Command::NoteEndedSplits(ended)),
+            Said::SplitsEnded(ended) => self.workers.send_to(0, Command::NoteEndedSplits(ended)),
             Said::Progress(report) => {
                 self.progress[worker] = report;
-                let total = progress::total(&self.progress);
-                self.end_sated_sources(&total);
-                (self.observe)(Update::Progress(total));
+                self.untotalled += 1;
+                // A total for each report would cost the square of the workers.
+                if self.untotalled >= self.progress.len() {
+                    self.show_progress();
+                }
             }
             _ => {}
+        }
+    }
+
+    fn show_progress(&mut self) {
+        if std::mem::take(&mut self.untotalled) > 0 {
+            let total = progress::total(&self.progress);
+            self.end_sated_sources(&total);
+            (self.observe)(Update::Progress(total));
         }
     }
 
@@ -182,6 +202,7 @@ impl<'a> Steering<'a> {
                 self.spans = vec![span];
             }
             Action::Store { id, is_final, states } => {
+                self.show_progress();
                 self.spans.extend(self.spans.first().map(|span| span.child("complete")));
                 self.keeper.complete(id, is_final, states, self.triggered);
             }

@@ -10,7 +10,7 @@ use millrace_proto::{
 };
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Entry, Plan};
+use super::{Entry, Plan, shares};
 use crate::checkpoint::Storage;
 use crate::telemetry::Span;
 use crate::{Error, Result};
@@ -35,12 +35,13 @@ pub async fn prefetch(
     checkpoint: &Checkpoint,
 ) -> Result<()> {
     let slots: Vec<_> = links.iter().map(|link| link.slots).collect();
-    let fetches = (0..).zip(links).map(|(worker, link)| {
+    let parts = shares::of_checkpoint(checkpoint, &slots);
+    let fetches = (0..).zip(links).zip(parts).map(|((worker, link), part)| {
         let part = Prepare {
             slots: slots.clone(),
             worker,
             checkpoint_folder: Some(storage.location().to_string()),
-            restored: Some(checkpoint.clone()),
+            restored: Some(part),
             ..Prepare::default()
         };
         let _ = link.commands.send(WorkerCommand { kind: Some(Command::Prefetch(part)) });
@@ -84,28 +85,30 @@ impl Workers {
 
     /// Returns the number of the checkpoint that the workers start from.
     pub async fn start(&mut self, plan: &Plan, lineage: &str, span: &Span) -> Result<u64> {
-        for (worker, commands) in (0..).zip(&self.commands) {
+        let parts = plan.checkpoint.as_ref().map(|it| shares::of_checkpoint(it, &self.slots));
+        let mut parts = parts.unwrap_or_default().into_iter();
+        for worker in 0..self.count() {
             let prepare = Prepare {
                 lineage: lineage.to_owned(),
                 epoch: plan.epoch,
                 fingerprint: plan.fingerprint,
                 slots: self.slots.clone(),
-                worker,
+                worker: worker as u32,
                 checkpoint_folder: plan.storage.as_ref().map(|it| it.location().to_string()),
-                restored: plan.checkpoint.clone(),
+                restored: parts.next(),
                 is_restart: plan.entry == Entry::Restart,
                 traceparent: span.traceparent(),
             };
-            let _ = commands.send(WorkerCommand { kind: Some(Command::Prepare(prepare)) });
+            self.send_to(worker, Command::Prepare(prepare));
         }
         let answers = self.gather(|said| match said {
             Said::Prepared(prepared) => Some(prepared),
             _ => None,
         });
-        let mut start = Start::default();
+        let (mut urls, mut lists) = (Vec::new(), Vec::new());
         for prepared in answers.await? {
-            start.exchange_urls.push(prepared.exchange_url);
-            start.splits.extend(prepared.splits);
+            urls.push(prepared.exchange_url);
+            lists.extend(prepared.splits);
         }
         let restored = plan.checkpoint.iter().flat_map(|checkpoint| &checkpoint.states);
         let is_unstored = |list: &SourceSplits| {
@@ -113,9 +116,13 @@ impl Workers {
             (list.splits.is_empty() || list.splits.iter().any(|split| split.position.is_some()))
                 && restored.clone().all(|state| state.operator != list.source)
         };
-        self.has_unstored_starts = plan.storage.is_some() && start.splits.iter().any(is_unstored);
-        start.awaits_checkpoint = self.has_unstored_starts;
-        self.send(Command::Start(start));
+        self.has_unstored_starts = plan.storage.is_some() && lists.iter().any(is_unstored);
+        let awaits_checkpoint = self.has_unstored_starts;
+        for (worker, dealt) in shares::of_splits(&lists, &self.slots).into_iter().enumerate() {
+            let (exchange_urls, splits) = (urls.clone(), std::mem::take(&mut lists));
+            let start = Start { exchange_urls, splits, dealt, awaits_checkpoint };
+            self.send_to(worker, Command::Start(start));
+        }
         Ok(plan.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.id))
     }
 
@@ -145,11 +152,14 @@ impl Workers {
         Ok(answers.iter().map(|answer| answer.last_checkpoint).max().unwrap_or(0))
     }
 
-    /// To all. A worker that is gone is noticed from its events.
+    /// To all.
     pub fn send(&self, command: Command) {
-        for commands in &self.commands {
-            let _ = commands.send(WorkerCommand { kind: Some(command.clone()) });
-        }
+        (0..self.count()).for_each(|worker| self.send_to(worker, command.clone()));
+    }
+
+    /// A worker that is gone is noticed from its events.
+    pub fn send_to(&self, worker: usize, command: Command) {
+        let _ = self.commands[worker].send(WorkerCommand { kind: Some(command) });
     }
 
     /// The next thing that a worker says. Its failure or loss is an error.

@@ -1,4 +1,4 @@
-//! How much one channel may have in flight.
+//! How much one lane may have in flight.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,11 +9,9 @@ use tokio::sync::Notify;
 
 /// Room for one batch. A window starts like this, since nothing says yet how slow the receiver is.
 const MIN_BYTES: usize = 1;
-/// What a window may grow to even if the budget is smaller.
-const GRANTED_BYTES: usize = 64 << 10;
-const MAX_BYTES: usize = 8 << 20;
+const MAX_BYTES_PER_RECEIVER: usize = 8 << 20;
 /// Bounds markers, which cost no bytes, and typed batches, whose heap memory is unknown.
-const MAX_ELEMENTS: usize = 128;
+const MAX_PARCELS: usize = 128;
 /// A barrier should not queue for much longer than this.
 const TARGET_DELAY: Duration = Duration::from_millis(200);
 
@@ -24,45 +22,62 @@ pub(crate) struct Credit {
 }
 
 struct Window {
-    in_flight: VecDeque<(usize, Instant)>,
+    /// Each parcel's number and bytes, and when it was sent.
+    in_flight: VecDeque<(u64, usize, Instant)>,
+    sent: u64,
     used: usize,
     size: usize,
     max_size: usize,
 }
 
 impl Credit {
-    pub fn new(budget: usize) -> Arc<Self> {
-        let max_size = budget.clamp(GRANTED_BYTES, MAX_BYTES);
-        let window = Window { in_flight: VecDeque::new(), used: 0, size: MIN_BYTES, max_size };
+    /// For a lane to this many subtasks.
+    pub fn new(budget: usize, receivers: usize) -> Arc<Self> {
+        let max_size = budget.clamp(MIN_BYTES, receivers * MAX_BYTES_PER_RECEIVER);
+        let window =
+            Window { in_flight: VecDeque::new(), sent: 0, used: 0, size: MIN_BYTES, max_size };
         Arc::new(Self { state: Mutex::new(window), released: Notify::new() })
     }
 
-    pub async fn acquire(&self, bytes: usize) {
-        while !self.state.lock().try_acquire(bytes, Instant::now()) {
-            self.released.notified().await;
+    /// Returns the parcel's number.
+    pub async fn acquire(&self, bytes: usize) -> u64 {
+        loop {
+            let acquired = self.state.lock().try_acquire(bytes, Instant::now());
+            match acquired {
+                Some(number) => return number,
+                None => self.released.notified().await,
+            }
         }
     }
 
-    /// The oldest element in flight has been consumed.
-    pub fn release(&self) {
-        self.state.lock().release(Instant::now());
+    /// A parcel has been consumed. One for other subtasks may have overtaken an earlier one.
+    pub fn release(&self, number: u64) {
+        self.state.lock().release(number, Instant::now());
         self.released.notify_one();
+    }
+
+    #[cfg(test)]
+    pub fn max_size(&self) -> usize {
+        self.state.lock().max_size
     }
 }
 
 impl Window {
-    /// The last element may overshoot, so a batch larger than the window still gets through.
-    fn try_acquire(&mut self, bytes: usize, now: Instant) -> bool {
-        let fits = self.in_flight.len() < MAX_ELEMENTS && (bytes == 0 || self.used < self.size);
-        if fits {
-            self.used += bytes;
-            self.in_flight.push_back((bytes, now));
-        }
-        fits
+    /// The last parcel may overshoot, so a batch larger than the window still gets through.
+    fn try_acquire(&mut self, bytes: usize, now: Instant) -> Option<u64> {
+        let fits = self.in_flight.len() < MAX_PARCELS && (bytes == 0 || self.used < self.size);
+        fits.then(|| {
+            (self.used, self.sent) = (self.used + bytes, self.sent + 1);
+            self.in_flight.push_back((self.sent, bytes, now));
+            self.sent
+        })
     }
 
-    fn release(&mut self, now: Instant) {
-        let Some((bytes, sent)) = self.in_flight.pop_front() else { return };
+    fn release(&mut self, number: u64, now: Instant) {
+        let place = self.in_flight.iter().position(|parcel| parcel.0 == number);
+        let Some((_, bytes, sent)) = place.and_then(|place| self.in_flight.remove(place)) else {
+            return;
+        };
         // A window that is not being used proves nothing about the receiver.
         let was_in_use = 2 * self.used >= self.size;
         self.used -= bytes;
@@ -80,12 +95,12 @@ mod tests {
 
     /// The bytes in flight after a receiver has long taken `pace` for each 1,000 bytes.
     fn settled_backlog(pace: Duration) -> usize {
-        let credit = Credit::new(usize::MAX);
+        let credit = Credit::new(usize::MAX, 1);
         let (mut window, mut now) = (credit.state.lock(), Instant::now());
-        for _ in 0..2000 {
-            while window.try_acquire(1000, now) {}
+        for oldest in 1..2000 {
+            while window.try_acquire(1000, now).is_some() {}
             now += pace;
-            window.release(now);
+            window.release(oldest, now);
         }
         window.used
     }
@@ -98,22 +113,22 @@ mod tests {
 
     #[test]
     fn a_trickle_does_not_open_the_window_for_a_flood() {
-        let credit = Credit::new(usize::MAX);
+        let credit = Credit::new(usize::MAX, 1);
         let (mut window, now) = (credit.state.lock(), Instant::now());
         for _ in 0..1000 {
-            assert!(window.try_acquire(1000, now));
-            window.release(now);
+            let number = window.try_acquire(1000, now).unwrap();
+            window.release(number, now);
         }
-        while window.try_acquire(1000, now) {}
+        while window.try_acquire(1000, now).is_some() {}
         assert!(window.used <= 3000);
     }
 
     #[test]
     fn a_batch_larger_than_the_window_passes_alone_and_markers_follow_it() {
-        let credit = Credit::new(0);
+        let credit = Credit::new(0, 1);
         let (mut window, now) = (credit.state.lock(), Instant::now());
-        assert!(window.try_acquire(1 << 30, now));
-        assert!(!window.try_acquire(1, now));
-        assert!(window.try_acquire(0, now));
+        assert_eq!([1 << 30, 1, 0].map(|it| window.try_acquire(it, now)), [Some(1), None, Some(2)]);
+        window.release(2, now);
+        assert_eq!(window.try_acquire(1, now), None);
     }
 }

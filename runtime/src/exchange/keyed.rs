@@ -45,6 +45,12 @@ pub trait Codec: Send + Sync + 'static {
     /// Divides `rows` into one part for each of `routes.picks`.
     fn scatter(&self, rows: Self::Rows, routes: &Routes) -> Result<Vec<Self::Rows>>;
 
+    /// Joins neighbours among `parts` where it can, and keeps all rows in their order. A wide
+    /// shuffle is slower if this leaves them apart.
+    fn concat(&self, parts: Vec<Self::Rows>) -> Result<Vec<Self::Rows>> {
+        Ok(parts)
+    }
+
     /// Appends `rows` to `out`.
     fn encode(&self, rows: &Self::Rows, out: &mut Vec<u8>) -> Result<()>;
 
@@ -52,10 +58,30 @@ pub trait Codec: Send + Sync + 'static {
     fn decode(&self, bytes: Bytes) -> Result<Self::Rows>;
 }
 
+/// Divides `parts` wherever two neighbours are not alike. For [`Codec::concat`].
+pub fn runs_of<R>(parts: Vec<R>, are_alike: impl Fn(&R, &R) -> bool) -> Vec<Vec<R>> {
+    let mut runs: Vec<Vec<R>> = Vec::new();
+    for part in parts {
+        match runs.last_mut() {
+            Some(run) if are_alike(&run[0], &part) => run.push(part),
+            _ => runs.push(vec![part]),
+        }
+    }
+    runs
+}
+
 /// An edge's partitioner and codec, with the rows' type erased.
 pub(crate) trait Shuffle: Send + Sync {
-    /// The batch's parts, each with the subtask that it goes to.
+    /// The batch's parts, each with the subtask that it goes to, in the order of those.
     fn partition(&self, batch: Batch, parallelism: usize) -> Result<Vec<(usize, Batch)>>;
+
+    /// Joins batches that have not been partitioned yet.
+    fn concat_sent(&self, batches: Vec<Batch>) -> Result<Vec<Batch>> {
+        self.concat_received(batches)
+    }
+
+    /// Joins parts.
+    fn concat_received(&self, parts: Vec<Batch>) -> Result<Vec<Batch>>;
 
     fn encode(&self, batch: Batch) -> Result<Bytes>;
 
@@ -81,8 +107,21 @@ impl<C: Codec> Shuffle for KeyedShuffle<C> {
         Ok(subtasks.into_iter().zip(parts).collect())
     }
 
+    fn concat_received(&self, parts: Vec<Batch>) -> Result<Vec<Batch>> {
+        let parts = parts.into_iter().map(Batch::downcast::<Keyed<C::Rows>>);
+        let parts = parts.map(|part| part.map(|Keyed { keys, rows }| (keys, rows)));
+        let (keys, rows): (Vec<_>, _) = parts.collect::<Result<_>>()?;
+        let mut each_key = keys.iter().flat_map(Keys::iter);
+        let joined = self.0.concat(rows)?.into_iter().map(|rows| {
+            let mut keys = Keys::with_capacity(rows.row_count());
+            each_key.by_ref().take(rows.row_count()).for_each(|key| keys.push(key));
+            Batch::new(Keyed { keys, rows })
+        });
+        Ok(joined.collect())
+    }
+
     fn encode(&self, batch: Batch) -> Result<Bytes> {
-        let mut out = Vec::with_capacity(batch.byte_size());
+        let mut out = buffer_for(&batch);
         let keyed: Keyed<C::Rows> = batch.downcast()?;
         keyed.keys.encode(&mut out)?;
         self.0.encode(&keyed.rows, &mut out)?;
@@ -98,6 +137,12 @@ impl<C: Codec> Shuffle for KeyedShuffle<C> {
         }
         Ok(Batch::new(Keyed { keys, rows }))
     }
+}
+
+/// Has room for headers and padding too, since growing would copy all that was written.
+pub(super) fn buffer_for(batch: &Batch) -> Vec<u8> {
+    let bytes = batch.byte_size();
+    Vec::with_capacity(bytes + bytes / 8 + 1024)
 }
 
 /// Given each row's subtask: the subtasks that get rows, and the routes to them in the same order.

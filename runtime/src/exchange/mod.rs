@@ -1,23 +1,35 @@
-//! Channels between subtasks, in one process or across the network.
+//! Edges between tasks, in one process or across the network.
 //!
-//! Every channel delivers into its task's unbounded inbox, so a receiver always reads its network
-//! streams and a channel that is blocked for alignment cannot hold up another. What bounds an
-//! inbox is each sender's credit, which comes back when a delivery is dropped.
+//! A subtask's [`Sender`] has a [`Lane`] to each worker, where a [`Junction`] joins the edge's lanes
+//! and delivers into the tasks' inboxes. Nothing exists for each pair of subtasks.
+//!
+//! Inboxes are unbounded, so a receiver always reads its network streams, and a lane that is blocked
+//! for alignment cannot hold up another. What bounds them is each lane's credit, which comes back
+//! when the last delivery from a parcel is dropped.
 
 mod credit;
+mod gate;
+mod junction;
 mod keyed;
+mod lane;
 mod network;
+mod sender;
 mod unkeyed;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use credit::Credit;
-pub use keyed::{Codec, Keyed, Routes};
+pub(crate) use gate::Gate;
+pub(crate) use junction::Junction;
+pub use keyed::{Codec, Keyed, Routes, runs_of};
 pub(crate) use keyed::{KeyedShuffle, Shuffle};
-use millrace_proto::{ChannelId, SplitChanges};
+pub(crate) use lane::{Lane, Path};
+use millrace_proto::{SplitChanges, Ticket};
 pub use network::Network;
-pub(crate) use network::{Credentials, Inboxes, Peer, serve};
+pub(crate) use network::{Link, Peer, serve};
+pub(crate) use sender::Sender;
 use tokio::sync::mpsc;
 pub use unkeyed::Addressed;
 pub(crate) use unkeyed::{AddressedShuffle, Broadcast};
@@ -25,15 +37,42 @@ pub(crate) use unkeyed::{AddressedShuffle, Broadcast};
 use crate::batch::Batch;
 use crate::time::Timestamp;
 
-/// What a channel carries.
-pub(crate) enum Element {
-    Batch(Batch),
-    /// A batch from another process. The receiving task decodes it, on its own thread.
-    Encoded(Bytes),
+/// An edge with this many receivers is wide: its batches would be cut into slivers, so both ends
+/// join them.
+pub(crate) const WIDE: usize = 16;
+
+/// What a lane carries.
+enum Parcel {
+    /// Each part with the subtask that it is for.
+    Rows(Vec<(usize, Part)>),
     Marker(Marker),
 }
 
-/// An element that goes to every channel of an edge.
+impl Parcel {
+    fn parts(&self) -> &[(usize, Part)] {
+        match self {
+            Self::Rows(parts) => parts,
+            Self::Marker(_) => &[],
+        }
+    }
+}
+
+/// Rows for one subtask.
+pub(crate) enum Part {
+    Batch(Batch),
+    /// From another process. The receiving task decodes them, on its own thread.
+    Encoded(Bytes),
+}
+
+/// What a task gets from an edge.
+pub(crate) enum Element {
+    Rows(Part),
+    Marker(Marker),
+    /// The first sender's barrier for this checkpoint has come.
+    Aligning(u64),
+}
+
+/// What goes to every subtask on an edge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Marker {
     /// It falls when a split that is behind joins in. Operators see only the highest so far.
@@ -48,26 +87,26 @@ pub(crate) enum Marker {
     End,
 }
 
-/// Frees an element's credit when dropped.
+/// Frees a parcel's credit when dropped.
 pub(crate) enum Receipt {
-    Local(Arc<Credit>),
-    Remote(mpsc::UnboundedSender<ChannelId>, ChannelId),
+    Local(Arc<Credit>, u64),
+    Remote(mpsc::UnboundedSender<Ticket>, Ticket),
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
         match self {
-            Self::Local(credit) => credit.release(),
-            Self::Remote(sender, channel) => _ = sender.send(*channel),
+            Self::Local(credit, number) => credit.release(*number),
+            Self::Remote(sender, ticket) => _ = sender.send(*ticket),
         }
     }
 }
 
 pub(crate) struct Delivery {
-    /// The channel's place among the task's inputs.
-    pub channel: usize,
+    /// The operator's input that it is for.
+    pub port: usize,
     pub element: Element,
-    pub receipt: Receipt,
+    pub receipt: Arc<Receipt>,
 }
 
 /// What a task waits for.
@@ -97,35 +136,5 @@ pub(crate) enum Flow {
 
 pub(crate) type Inbox = mpsc::UnboundedSender<Mail>;
 
-/// The sending end of a channel.
-pub(crate) struct Channel {
-    pub id: ChannelId,
-    pub credit: Arc<Credit>,
-    pub path: Path,
-}
-
-pub(crate) enum Path {
-    Local(Inbox),
-    Remote(Peer),
-}
-
-impl Channel {
-    /// Waits for credit, then sends. A receiver that is gone has already failed the job.
-    pub async fn send(&self, element: Element) -> crate::Result<()> {
-        let bytes = match &element {
-            Element::Batch(batch) => batch.byte_size(),
-            Element::Encoded(bytes) => bytes.len(),
-            Element::Marker(_) => 0,
-        };
-        self.credit.acquire(bytes).await;
-        match &self.path {
-            Path::Local(inbox) => {
-                let receipt = Receipt::Local(self.credit.clone());
-                let channel = self.id.input as usize;
-                let _ = inbox.send(Mail::Delivery(Delivery { channel, element, receipt }));
-                Ok(())
-            }
-            Path::Remote(peer) => peer.send(self.id, element),
-        }
-    }
-}
+/// Each local task's inbox and number of inputs, by its first node and subtask.
+pub(crate) type Inboxes = HashMap<(u32, u32), (Inbox, usize)>;

@@ -1,4 +1,4 @@
-//! Channels between processes: one gRPC stream from each worker to each other.
+//! Lanes between processes: one gRPC stream from each worker to each other.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use millrace_proto::exchange_client::ExchangeClient;
 use millrace_proto::exchange_server::{Exchange, ExchangeServer};
-use millrace_proto::{self as proto, ChannelId, Frame, frame};
+use millrace_proto::frame::Content;
+use millrace_proto::{self as proto, Frame, LaneId, Receipts, Ticket};
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -15,7 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Endpoint, Server};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Credit, Delivery, Element, Inbox, Mail, Marker, Receipt};
+use super::{Credit, Junction, Marker, Parcel, Part, Receipt};
 use crate::cluster::Tls;
 use crate::sink::Attempt;
 use crate::{Error, Result};
@@ -26,6 +27,7 @@ const MAX_FRAME: u32 = 1 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 30;
 /// A cut between two workers is noticed by no heartbeat, as both may still reach the job manager.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+const MAX_RECEIPTS: usize = 4096;
 const PASS_HEADER: &str = "millrace-pass-bin";
 
 /// How a worker is reached by the other workers of its job.
@@ -53,17 +55,17 @@ impl Network {
     }
 }
 
-/// Each local task's inbox and number of channels, by its first node and subtask.
-pub(crate) type Inboxes = HashMap<(u32, u32), (Inbox, usize)>;
-
 /// Proves that the caller is a worker of this cluster, of this job and of this very attempt.
 fn pass(token: &str, attempt: &Attempt) -> Vec<u8> {
     Sha256::digest(format!("{} {} {token}", attempt.lineage, attempt.epoch)).to_vec()
 }
 
+/// Those of the shuffled edges, in their order.
+type Junctions = Arc<[Arc<Junction>]>;
+
 /// Receives from other workers until dropped.
-pub(crate) async fn serve(network: Network, attempt: Attempt, inboxes: Arc<Inboxes>) -> Result<()> {
-    let receiver = Receiver { inboxes, pass: pass(&network.token, &attempt) };
+pub(crate) async fn serve(network: Network, attempt: Attempt, junctions: Junctions) -> Result<()> {
+    let receiver = Receiver { junctions, pass: pass(&network.token, &attempt) };
     Server::builder()
         .initial_connection_window_size(MAX_WINDOW)
         .initial_stream_window_size(MAX_WINDOW)
@@ -77,13 +79,13 @@ pub(crate) async fn serve(network: Network, attempt: Attempt, inboxes: Arc<Inbox
 }
 
 struct Receiver {
-    inboxes: Arc<Inboxes>,
+    junctions: Junctions,
     pass: Vec<u8>,
 }
 
 #[tonic::async_trait]
 impl Exchange for Receiver {
-    type TransferStream = BoxStream<'static, Result<proto::Receipt, Status>>;
+    type TransferStream = BoxStream<'static, Result<Receipts, Status>>;
 
     async fn transfer(
         &self,
@@ -94,10 +96,10 @@ impl Exchange for Receiver {
             return Err(Status::unauthenticated("wrong token, job or attempt"));
         }
         let (receipts, consumed) = mpsc::unbounded_channel();
-        let inboxes = self.inboxes.clone();
+        let junctions = self.junctions.clone();
         let reading =
             tokio::spawn(request.into_inner().try_for_each(move |frame| {
-                std::future::ready(deliver(frame, &inboxes, &receipts))
+                std::future::ready(deliver(frame, &junctions, &receipts))
             }));
         // The sender learns of a broken stream through its end, and fails the attempt.
         let failure = futures::stream::once(reading).map(|outcome| match outcome {
@@ -105,53 +107,72 @@ impl Exchange for Receiver {
             _ => Err(Status::aborted("the stream has ended")),
         });
         let receipts = UnboundedReceiverStream::new(consumed)
-            .map(|channel| Ok(proto::Receipt { channel: Some(channel) }));
+            .ready_chunks(MAX_RECEIPTS)
+            .map(|tickets| Ok(Receipts { tickets }));
         Ok(Response::new(futures::stream::select(receipts, failure).boxed()))
     }
 }
 
 fn deliver(
     frame: Frame,
-    inboxes: &Inboxes,
-    receipts: &mpsc::UnboundedSender<ChannelId>,
+    junctions: &Junctions,
+    receipts: &mpsc::UnboundedSender<Ticket>,
 ) -> Result<(), Status> {
-    let malformed = || Status::invalid_argument("a frame is empty or names an unknown channel");
-    let (id, element) = frame.channel.zip(frame.element).ok_or_else(malformed)?;
-    let channel = id.input as usize;
-    let task = inboxes.get(&(id.node, id.subtask)).filter(|(_, channels)| channel < *channels);
-    let (inbox, _) = task.ok_or_else(malformed)?;
-    let element = match element {
-        frame::Element::Batch(bytes) => Element::Encoded(bytes),
-        frame::Element::Watermark(time) => Element::Marker(Marker::Watermark(time)),
-        frame::Element::Barrier(id) => Element::Marker(Marker::Barrier(id)),
-        frame::Element::Fence(_) => Element::Marker(Marker::Fence),
-        frame::Element::Idle(_) => Element::Marker(Marker::Idle),
-        frame::Element::End(_) => Element::Marker(Marker::End),
+    let malformed = || Status::invalid_argument("a frame is empty or names an unknown lane");
+    let (ticket, content) = frame.ticket.zip(frame.content).ok_or_else(malformed)?;
+    let LaneId { edge, sender } = ticket.lane.ok_or_else(malformed)?;
+    let parcel = match content {
+        Content::Parts(proto::Parts { parts }) => {
+            let parts = parts.into_iter().map(|it| (it.subtask as usize, Part::Encoded(it.rows)));
+            Parcel::Rows(parts.collect())
+        }
+        Content::Watermark(time) => Parcel::Marker(Marker::Watermark(time)),
+        Content::Barrier(id) => Parcel::Marker(Marker::Barrier(id)),
+        Content::Fence(_) => Parcel::Marker(Marker::Fence),
+        Content::Idle(_) => Parcel::Marker(Marker::Idle),
+        Content::End(_) => Parcel::Marker(Marker::End),
     };
-    let receipt = Receipt::Remote(receipts.clone(), id);
-    let _ = inbox.send(Mail::Delivery(Delivery { channel, element, receipt }));
+    let junction = junctions.get(edge as usize).filter(|it| it.expects(sender as usize, &parcel));
+    let junction = junction.ok_or_else(malformed)?;
+    junction.receive(sender as usize, parcel, Receipt::Remote(receipts.clone(), ticket));
     Ok(())
 }
 
-/// The sending side of the stream to one other worker.
+/// The stream to one other worker, before it is opened.
+pub(crate) struct Link {
+    peer: Peer,
+    pub frames: mpsc::UnboundedReceiver<Frame>,
+    credits: HashMap<LaneId, Arc<Credit>>,
+}
+
+/// The sending side of a [`Link`].
 #[derive(Clone)]
 pub(crate) struct Peer(mpsc::UnboundedSender<Frame>);
 
-impl Peer {
-    /// The peer, and the future that carries its frames and returns `credits`. That only ever
-    /// ends with an error.
-    pub fn connect(
+impl Link {
+    pub fn new() -> Self {
+        let (peer, frames) = mpsc::unbounded_channel();
+        Self { peer: Peer(peer), frames, credits: HashMap::new() }
+    }
+
+    pub fn add_lane(&mut self, lane: LaneId, credit: Arc<Credit>) -> Peer {
+        self.credits.insert(lane, credit);
+        self.peer.clone()
+    }
+
+    /// Carries the frames and returns their credit. This only ever ends with an error.
+    pub fn run(
+        self,
         url: String,
         credentials: &Credentials,
         attempt: &Attempt,
-        credits: HashMap<ChannelId, Arc<Credit>>,
-    ) -> (Self, impl Future<Output = Result<()>> + use<>) {
-        let (frames, queued) = mpsc::unbounded_channel();
-        let mut request = Request::new(UnboundedReceiverStream::new(queued));
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let Self { peer: keep_open, frames, credits } = self;
+        let mut request = Request::new(UnboundedReceiverStream::new(frames));
         let pass = tonic::metadata::MetadataValue::from_bytes(&pass(&credentials.token, attempt));
         request.metadata_mut().insert_bin(PASS_HEADER, pass);
-        let (keep_open, tls) = (frames.clone(), credentials.tls.clone());
-        let transfer = async move {
+        let tls = credentials.tls.clone();
+        async move {
             // If the stream ended with a failed slot, the peer's complaint could hide the cause.
             let _keep_open = keep_open;
             let lost = |cause: &dyn std::fmt::Display| {
@@ -167,33 +188,43 @@ impl Peer {
             let connection = tls.connect(&address, tune).await.map_err(|cause| lost(&cause))?;
             let response = ExchangeClient::new(connection).transfer(request).await;
             let mut receipts = response.map_err(|status| lost(&status.message()))?.into_inner();
-            while let Some(receipt) = receipts.message().await.map_err(|s| lost(&s.message()))? {
-                if let Some(credit) = receipt.channel.and_then(|channel| credits.get(&channel)) {
-                    credit.release();
+            while let Some(freed) = receipts.message().await.map_err(|s| lost(&s.message()))? {
+                for Ticket { lane, number } in freed.tickets {
+                    if let Some(credit) = lane.and_then(|lane| credits.get(&lane)) {
+                        credit.release(number);
+                    }
                 }
             }
             Err(lost(&"it closed the stream"))
-        };
-        (Self(frames), transfer)
+        }
     }
+}
 
-    pub fn send(&self, channel: ChannelId, element: Element) -> Result<()> {
-        let element = match element {
-            Element::Batch(_) => return Err(Error::Internal("a batch was not encoded".into())),
-            Element::Encoded(bytes) if bytes.len() > MAX_BATCH_BYTES => {
-                return Err(Error::Value(
-                    "a batch of rows is larger than the limit of 1 GiB. Make the rows smaller"
-                        .into(),
-                ));
-            }
-            Element::Encoded(bytes) => frame::Element::Batch(bytes),
-            Element::Marker(Marker::Watermark(time)) => frame::Element::Watermark(time),
-            Element::Marker(Marker::Barrier(id)) => frame::Element::Barrier(id),
-            Element::Marker(Marker::Fence) => frame::Element::Fence(true),
-            Element::Marker(Marker::Idle) => frame::Element::Idle(true),
-            Element::Marker(Marker::End) => frame::Element::End(true),
+impl Peer {
+    pub(super) fn send(&self, ticket: Ticket, parcel: Parcel) -> Result<()> {
+        let content = match parcel {
+            Parcel::Rows(parts) => Content::Parts(to_wire(parts)?),
+            Parcel::Marker(Marker::Watermark(time)) => Content::Watermark(time),
+            Parcel::Marker(Marker::Barrier(id)) => Content::Barrier(id),
+            Parcel::Marker(Marker::Fence) => Content::Fence(true),
+            Parcel::Marker(Marker::Idle) => Content::Idle(true),
+            Parcel::Marker(Marker::End) => Content::End(true),
         };
-        let _ = self.0.send(Frame { channel: Some(channel), element: Some(element) });
+        let _ = self.0.send(Frame { ticket: Some(ticket), content: Some(content) });
         Ok(())
     }
+}
+
+fn to_wire(parts: Vec<(usize, Part)>) -> Result<proto::Parts> {
+    let parts = parts.into_iter().map(|(subtask, part)| match part {
+        Part::Encoded(rows) => Ok(proto::Part { subtask: subtask as u32, rows }),
+        Part::Batch(_) => Err(Error::Internal("a batch was not encoded".into())),
+    });
+    let parts: Vec<_> = parts.collect::<Result<_>>()?;
+    if parts.iter().map(|part| part.rows.len()).sum::<usize>() > MAX_BATCH_BYTES {
+        return Err(Error::Value(
+            "a batch of rows is larger than the limit of 1 GiB. Make the rows smaller".into(),
+        ));
+    }
+    Ok(proto::Parts { parts })
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::keyed::{Codec, Shuffle, route};
+use super::keyed::{Codec, Shuffle, buffer_for, route};
 use crate::batch::{Batch, Rows};
 use crate::{Error, Result};
 
@@ -41,6 +41,22 @@ impl<C: Codec> Shuffle for AddressedShuffle<C> {
         Ok(subtasks.into_iter().zip(parts.into_iter().map(Batch::new)).collect())
     }
 
+    fn concat_sent(&self, batches: Vec<Batch>) -> Result<Vec<Batch>> {
+        let batches = batches.into_iter().map(Batch::downcast::<Addressed<C::Rows>>);
+        let batches = batches.map(|batch| batch.map(|it| (it.subtasks, it.rows)));
+        let (subtasks, rows): (Vec<_>, _) = batches.collect::<Result<_>>()?;
+        let mut each_subtask = subtasks.into_iter().flatten();
+        let joined = self.0.concat(rows)?.into_iter().map(|rows| {
+            let subtasks = each_subtask.by_ref().take(rows.row_count()).collect();
+            Batch::new(Addressed { subtasks, rows })
+        });
+        Ok(joined.collect())
+    }
+
+    fn concat_received(&self, parts: Vec<Batch>) -> Result<Vec<Batch>> {
+        concat(&self.0, parts)
+    }
+
     fn encode(&self, batch: Batch) -> Result<Bytes> {
         encode(&self.0, batch)
     }
@@ -58,8 +74,12 @@ impl<C: Codec> Shuffle for Broadcast<C> {
         let copies: Option<Vec<_>> = copies.collect();
         let mut parts =
             copies.ok_or_else(|| Error::Internal("broadcast rows cannot be copied".into()))?;
-        parts.push((0, batch));
+        parts.insert(0, (0, batch));
         Ok(parts)
+    }
+
+    fn concat_received(&self, parts: Vec<Batch>) -> Result<Vec<Batch>> {
+        concat(&self.0, parts)
     }
 
     fn encode(&self, batch: Batch) -> Result<Bytes> {
@@ -71,8 +91,13 @@ impl<C: Codec> Shuffle for Broadcast<C> {
     }
 }
 
+fn concat<C: Codec>(codec: &C, parts: Vec<Batch>) -> Result<Vec<Batch>> {
+    let parts = parts.into_iter().map(Batch::downcast).collect::<Result<_>>()?;
+    Ok(codec.concat(parts)?.into_iter().map(Batch::new).collect())
+}
+
 fn encode<C: Codec>(codec: &C, batch: Batch) -> Result<Bytes> {
-    let mut out = Vec::with_capacity(batch.byte_size());
+    let mut out = buffer_for(&batch);
     codec.encode(&batch.downcast()?, &mut out)?;
     Ok(out.into())
 }

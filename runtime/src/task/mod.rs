@@ -2,7 +2,6 @@
 //! of every task, as futures that yield when they lack input or credit.
 
 mod alarm;
-mod gate;
 mod input_task;
 mod output;
 mod pace;

@@ -1,4 +1,4 @@
-//! Where a node's batches go: straight into chained operators, or into channels.
+//! Where a node's batches go: straight into chained operators, or to other tasks.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 use super::Signal;
 use super::stage::Stage;
 use crate::batch::Batch;
-use crate::exchange::{Channel, Element, Marker, Path, Shuffle};
+use crate::exchange::{Marker, Sender};
 use crate::metrics::Metrics;
 use crate::time::{self, Timestamp};
 use crate::{Error, Result};
@@ -21,8 +21,7 @@ pub struct Output {
 
 pub(super) enum Consumer {
     Chained(Box<Stage>),
-    /// One channel for each subtask, or without a shuffle the one to this subtask.
-    Channels(Vec<Channel>, Option<Arc<dyn Shuffle>>),
+    Sent(Box<Sender>),
 }
 
 impl Output {
@@ -66,13 +65,10 @@ impl Output {
                         stage.signal(signal).await?;
                     }
                     (Consumer::Chained(stage), _) => stage.signal(signal).await?,
-                    (Consumer::Channels(channels, _), Signal::Marker(marker)) => {
-                        let _waiting = self.metrics.backpressured();
-                        for channel in channels {
-                            channel.send(Element::Marker(marker)).await?;
-                        }
+                    (Consumer::Sent(sender), Signal::Marker(marker)) => {
+                        sender.mark(marker, &self.metrics).await?;
                     }
-                    (Consumer::Channels(..), _) => {}
+                    (Consumer::Sent(sender), _) => sender.ship_if_due(&self.metrics).await?,
                 }
             }
             Ok(())
@@ -80,11 +76,11 @@ impl Output {
         .boxed_local()
     }
 
-    /// The earliest time at which a chained operator wants to be woken.
+    /// The earliest time at which a consumer wants to be woken.
     pub(super) fn wake_at(&self) -> Option<Timestamp> {
         let times = self.consumers.iter().filter_map(|(_, consumer)| match consumer {
             Consumer::Chained(stage) => stage.wake_at(),
-            Consumer::Channels(..) => None,
+            Consumer::Sent(sender) => sender.wake_at(),
         });
         times.min()
     }
@@ -94,22 +90,7 @@ impl Consumer {
     async fn accept(&mut self, batch: Batch, metrics: &Metrics) -> Result<()> {
         match self {
             Self::Chained(stage) => stage.process(0, batch).await,
-            Self::Channels(channels, None) => {
-                let _waiting = metrics.backpressured();
-                channels[0].send(Element::Batch(batch)).await
-            }
-            Self::Channels(channels, Some(shuffle)) => {
-                for (subtask, part) in shuffle.partition(batch, channels.len())? {
-                    let channel = &channels[subtask];
-                    let element = match channel.path {
-                        Path::Local(_) => Element::Batch(part),
-                        Path::Remote(_) => Element::Encoded(shuffle.encode(part)?),
-                    };
-                    let _waiting = metrics.backpressured();
-                    channel.send(element).await?;
-                }
-                Ok(())
-            }
+            Self::Sent(sender) => sender.send(batch, metrics).await,
         }
     }
 }

@@ -13,7 +13,6 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinSet, LocalSet};
 use tokio_util::sync::CancellationToken;
 
-use super::gate::Gate;
 use super::input_task::InputTask;
 use super::output::Consumer;
 use super::pace::Pace;
@@ -22,7 +21,7 @@ use super::source_task::{Backlogs, SourceTask};
 use super::splits::Splits;
 use super::stage::{Body, Identity, Stage, guarded};
 use super::{Output, Report, Reporter};
-use crate::exchange::{Channel, Flow, Mail, Marker};
+use crate::exchange::{Flow, Mail, Marker, Sender};
 use crate::graph::{Graph, Role};
 use crate::metrics::Metrics;
 use crate::operator::{Context, Surroundings};
@@ -46,10 +45,10 @@ pub(crate) struct SlotPlan {
     pub inherited: HashMap<usize, Inheritance>,
     /// This subtask's splits, and how many subtasks have any left to read.
     pub splits: HashMap<usize, (Vec<SplitState>, usize)>,
-    /// For each task: its inbox, and the port that each of its channels feeds.
-    pub inboxes: Vec<(usize, UnboundedReceiver<Mail>, Vec<usize>)>,
+    /// For each task.
+    pub inboxes: Vec<(usize, UnboundedReceiver<Mail>)>,
     /// By the consuming node and its port.
-    pub channels: HashMap<(usize, usize), Vec<Channel>>,
+    pub senders: HashMap<(usize, usize), Sender>,
     pub metrics: Vec<Arc<Metrics>>,
     pub reporter: Reporter,
     pub background: Handle,
@@ -74,9 +73,9 @@ impl SlotPlan {
     async fn run_tasks(mut self) -> Result<()> {
         let (graph, backlogs) = (self.graph.clone(), Backlogs::default());
         let (mut tasks, mut around) = (JoinSet::new(), Surroundings::default());
-        for (node, inbox, ports) in std::mem::take(&mut self.inboxes) {
+        for (node, inbox) in std::mem::take(&mut self.inboxes) {
             around.interrupt = Arc::default();
-            let task = async { self.task(node, inbox, ports, &backlogs, &mut around) };
+            let task = async { self.task(node, inbox, &backlogs, &mut around) };
             tasks.spawn_local(guarded(&graph.nodes[node].name, task).await?);
         }
         tasks.join_next().await.unwrap_or(Ok(Ok(())))?
@@ -86,28 +85,18 @@ impl SlotPlan {
         &mut self,
         index: usize,
         inbox: UnboundedReceiver<Mail>,
-        ports: Vec<usize>,
         backlogs: &Backlogs,
         around: &mut Surroundings,
     ) -> Result<LocalBoxFuture<'static, Result<()>>> {
         let graph = self.graph.clone();
         let node = &graph.nodes[index];
         let Role::Source(source) = &node.role else {
-            let shuffles = node.inputs.iter().map(|edge| edge.shuffle.clone()).collect();
-            let head = self.stage(index, &mut None, around)?;
-            return Ok(InputTask {
-                head,
-                gate: Gate::new(ports).without_time_on(|port| !node.inputs[port].is_timed),
-                shuffles,
-                inbox,
-                interrupt: around.interrupt.clone(),
-            }
-            .run()
-            .boxed_local());
+            let (head, interrupt) = (self.stage(index, &mut None, around)?, &around.interrupt);
+            let task = InputTask::new(head, &node.inputs, self.parallelism, inbox, interrupt);
+            return Ok(task.run().boxed_local());
         };
         let restored = self.restored.states.iter().filter(|state| state.operator == node.name);
-        let own_share = restored.skip(self.subtask).step_by(self.parallelism);
-        for state in own_share {
+        for state in restored.filter(|state| self.inherits_counts(state)) {
             self.metrics[index].bad_rows.add(state.bad_rows);
             self.metrics[index].rows_given.add(state.rows_given);
         }
@@ -148,8 +137,8 @@ impl SlotPlan {
             for (port, edge) in
                 node.inputs.iter().enumerate().filter(|(_, e)| e.from.node == producer)
             {
-                let consumer = match self.channels.remove(&(index, port)) {
-                    Some(channels) => Consumer::Channels(channels, edge.shuffle.clone()),
+                let consumer = match self.senders.remove(&(index, port)) {
+                    Some(sender) => Consumer::Sent(Box::new(sender)),
                     None => {
                         let stage = self
                             .stage(index, clock, around)
@@ -174,10 +163,10 @@ impl SlotPlan {
         let is_own = |state: &&SubtaskState| node.layout.is_some() && state.operator == node.name;
         let restored: Vec<_> = checkpoint.states.iter().filter(is_own).collect();
         let metrics = &self.metrics[index];
-        let own_share = restored.iter().skip(self.subtask).step_by(self.parallelism);
+        let own_share = restored.iter().filter(|state| self.inherits_counts(state));
         metrics.late_rows.add(own_share.map(|state| state.late_rows).sum());
-        let counts = checkpoint.states.iter().filter_map(|it| it.bad_rows_behind.get(&node.name));
-        metrics.bad_rows.add(counts.skip(self.subtask).step_by(self.parallelism).sum());
+        let inherited = checkpoint.states.iter().filter(|state| self.inherits_counts(state));
+        metrics.bad_rows.add(inherited.filter_map(|it| it.bad_rows_behind.get(&node.name)).sum());
 
         let groups = keys::groups_of(self.subtask, self.parallelism);
         let inherited = self.inherited.remove(&index).unwrap_or_default();
@@ -219,6 +208,11 @@ impl SlotPlan {
             _ => self.output(index, split_clock, around)?,
         };
         Ok(Stage::new(self.identity(index), body, output, store, watermark))
+    }
+
+    /// Each restored count goes on in exactly one subtask.
+    fn inherits_counts(&self, state: &SubtaskState) -> bool {
+        keys::owner(state.first_key_group as u16, self.parallelism) == self.subtask
     }
 
     fn identity(&self, index: usize) -> Identity {

@@ -1,5 +1,6 @@
 //! What crosses the shuffle of a windowed aggregation.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use super::{Partials, PartialsCodec, WindowFunction, WindowSpec};
 use crate::Result;
 use crate::batch::Rows;
 use crate::encoding::Reader;
-use crate::exchange::{Codec, Routes};
+use crate::exchange::{Codec, Routes, runs_of};
 
 pub(super) enum Load<F: WindowFunction> {
     Rows(F::Rows),
@@ -53,6 +54,22 @@ impl<F: WindowFunction> Codec for LoadCodec<F> {
                 self.partials().scatter(partials, routes)?.into_iter().map(Load::Partials).collect()
             }
         })
+    }
+
+    fn concat(&self, loads: Vec<Load<F>>) -> Result<Vec<Load<F>>> {
+        let mut joined = Vec::new();
+        for run in runs_of(loads, |a, b| discriminant(a) == discriminant(b)) {
+            let (mut rows, mut partials) = (Vec::new(), Vec::new());
+            for load in run {
+                match load {
+                    Load::Rows(part) => rows.push(part),
+                    Load::Partials(part) => partials.push(part),
+                }
+            }
+            joined.extend(self.0.function.concat(rows)?.into_iter().map(Load::Rows));
+            joined.extend(self.partials().concat(partials)?.into_iter().map(Load::Partials));
+        }
+        Ok(joined)
     }
 
     fn encode(&self, load: &Load<F>, out: &mut Vec<u8>) -> Result<()> {

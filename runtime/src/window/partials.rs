@@ -6,7 +6,7 @@ use super::Accumulators;
 use crate::Result;
 use crate::batch::Rows;
 use crate::encoding::{self, Reader};
-use crate::exchange::{Codec, Routes};
+use crate::exchange::{Codec, Routes, runs_of};
 use crate::state::Slot;
 use crate::time::Timestamp;
 
@@ -45,6 +45,25 @@ impl<A: Accumulators, F: Fn() -> A + Send + Sync + 'static> Codec for PartialsCo
 
     fn scatter(&self, mut rows: Partials<A>, routes: &Routes) -> Result<Vec<Partials<A>>> {
         Ok(routes.picks.iter().map(|slots| rows.take(slots)).collect())
+    }
+
+    fn concat(&self, parts: Vec<Partials<A>>) -> Result<Vec<Partials<A>>> {
+        let join = |mut run: Vec<Partials<A>>| {
+            let (mut all, mut bytes) = (run.remove(0), Vec::new());
+            for part in run {
+                let start = all.row_count() as Slot;
+                all.row_counts.extend(&part.row_counts);
+                all.accumulators.grow(all.row_counts.len());
+                // Merging would apply an accumulator that stands for retractions, and not copy it.
+                for slot in 0..part.row_count() as Slot {
+                    bytes.clear();
+                    part.accumulators.encode(slot, &mut bytes)?;
+                    all.accumulators.decode(start + slot, &bytes)?;
+                }
+            }
+            Ok(all)
+        };
+        runs_of(parts, |a, b| a.scope == b.scope).into_iter().map(join).collect()
     }
 
     fn encode(&self, rows: &Partials<A>, out: &mut Vec<u8>) -> Result<()> {

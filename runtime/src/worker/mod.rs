@@ -8,7 +8,7 @@ mod restore;
 mod running;
 mod triggers;
 pub(crate) mod upgrade;
-mod wiring;
+pub(crate) mod wiring;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -124,7 +124,7 @@ impl Worker {
         let (exchange_url, credentials) =
             self.network.as_ref().map(|n| (n.url.clone(), n.credentials())).unwrap_or_default();
         if let Some(network) = self.network.take() {
-            connections.spawn(exchange::serve(network, attempt.clone(), wiring.inboxes.clone()));
+            connections.spawn(exchange::serve(network, attempt.clone(), wiring.junctions.clone()));
         }
         let fitted = self.fit(&mut prepare)?;
         let restored = Arc::new(fitted.checkpoint.clone());
@@ -151,13 +151,16 @@ impl Worker {
         let bytes = self.graph.settings.memory_budget.unwrap_or(DEFAULT_MEMORY);
         tracing::debug!(bytes, "memory budget");
         let budget = Budget::new(bytes);
-        let channels =
-            wiring.connect(&start.exchange_urls, &credentials, &attempt, &budget, connections)?;
+        let (senders, links) = wiring.connect(budget.network());
+        for (worker, link) in links {
+            let url = start.exchange_urls.get(worker);
+            let url = url.ok_or_else(|| Error::Internal("a worker has no URL".into()))?;
+            connections.spawn(link.run(url.clone(), &credentials, &attempt));
+        }
         let (reporter, reports) = mpsc::unbounded_channel();
         let metrics = WorkerMetrics::new(self.graph.clone(), wiring.subtasks.clone());
         let readers = Arc::default();
-        for ((subtask, channels), inherited) in wiring.subtasks.clone().zip(channels).zip(inherited)
-        {
+        for ((subtask, senders), inherited) in wiring.subtasks.clone().zip(senders).zip(inherited) {
             let plan = SlotPlan {
                 graph: self.graph.clone(),
                 attempt: attempt.clone(),
@@ -170,14 +173,9 @@ impl Worker {
                 buffer_budget: budget.buffers() / wiring.subtasks.len(),
                 restored: restored.clone(),
                 inherited,
-                splits: restore::assign_splits(
-                    &self.graph,
-                    &start.splits,
-                    subtask,
-                    wiring.parallelism,
-                ),
+                splits: restore::splits_of(&self.graph, &start.dealt, subtask),
                 inboxes: wiring.take_receivers(subtask),
-                channels,
+                senders,
                 metrics: metrics.of_subtask(subtask),
                 reporter: reporter.clone(),
                 background: tokio::runtime::Handle::current(),
@@ -195,9 +193,8 @@ impl Worker {
         let checkpoints =
             Checkpoints::new(storage, cache, attempt.epoch, parts, fitted.checkpoint.states);
         drop(depot);
-        let lists = if prepare.worker == 0 { &start.splits[..] } else { &[] };
         let splits =
-            SplitRelay::start(&self.graph, lists, wiring.parallelism, &events, connections);
+            SplitRelay::start(&self.graph, &start.splits, wiring.parallelism, &events, connections);
         Running::new(self.graph.clone(), wiring, metrics, triggers, checkpoints, splits, events)
             .run(&mut self.commands, reports, connections)
             .await

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use millrace_proto::{Checkpoint, SourceSplits, SplitState, SubtaskState};
+use millrace_proto::{Checkpoint, DealtSplits, SourceSplits, SplitState, SubtaskState};
 
 use super::depot::Depot;
 use super::discovery::Roster;
@@ -168,28 +168,18 @@ pub(super) fn recover_sinks(
 }
 
 /// By node: a subtask's splits, and how many subtasks have any left to read.
-pub(super) fn assign_splits(
+pub(super) fn splits_of(
     graph: &Graph,
-    lists: &[SourceSplits],
+    dealt: &[DealtSplits],
     subtask: usize,
-    parallelism: usize,
 ) -> HashMap<usize, (Vec<SplitState>, usize)> {
-    // Dealing goes on from one source to the next, so single files do not all land on one slot.
-    let mut dealt = 0;
-    let mut assigned = HashMap::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
-        let is_own =
-            |list: &&SourceSplits| matches!(node.role, Role::Source(_)) && list.source == node.name;
-        let Some(list) = lists.iter().find(is_own) else { continue };
-        let (unread, read): (Vec<_>, Vec<_>) =
-            list.splits.iter().partition(|split| !split.finished);
-        let own =
-            (dealt..).zip(unread.iter().chain(&read)).filter(|(n, _)| n % parallelism == subtask);
-        let own = own.map(|(_, &split)| split.clone()).collect();
-        assigned.insert(index, (own, unread.len().min(parallelism)));
-        dealt += unread.len();
-    }
-    assigned
+    let own = dealt.iter().filter(|hand| hand.subtask as usize == subtask).filter_map(|hand| {
+        let is_read =
+            |node: &Node| matches!(node.role, Role::Source(_)) && node.name == hand.source;
+        let index = graph.nodes.iter().position(is_read)?;
+        Some((index, (hand.splits.clone(), hand.readers as usize)))
+    });
+    own.collect()
 }
 
 /// By node: what a subtask starts from, laid out under `folder`.

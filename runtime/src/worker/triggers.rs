@@ -94,7 +94,7 @@ impl Triggers {
     }
 
     fn tell_sources(&self, mail: impl Fn() -> Mail) {
-        let sources = self.inboxes.values().filter(|(_, channels)| *channels == 0);
+        let sources = self.inboxes.values().filter(|(_, inputs)| *inputs == 0);
         sources.for_each(|(inbox, _)| _ = inbox.send(mail()));
     }
 }

@@ -8,7 +8,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::encoding::Reader;
-use millrace_runtime::exchange::{Codec, Keyed, Routes};
+use millrace_runtime::exchange::{Codec, Keyed, Routes, runs_of};
 use millrace_runtime::graph::{Edge, Graph, Outlet};
 use millrace_runtime::operator::MapBatches;
 use millrace_runtime::{Bytes, Error, Result};
@@ -44,6 +44,11 @@ impl Codec for ChangesCodec {
 
     fn scatter(&self, changes: Changes, routes: &Routes) -> Result<Vec<Changes>> {
         routes.picks.iter().map(|picks| changes.take(picks)).collect()
+    }
+
+    fn concat(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
+        let runs = runs_of(parts, |a, b| a.rows.schema_ref() == b.rows.schema_ref());
+        runs.iter().map(|run| Changes::concat(run)).collect()
     }
 
     fn encode(&self, changes: &Changes, out: &mut Vec<u8>) -> Result<()> {

@@ -24,7 +24,9 @@ const SLOW_READ: Duration = Duration::from_millis(1_500);
 #[test]
 fn every_case_gives_flinks_rows() {
     check_all(2, |case, number, sandbox| {
-        let run = Run { parallelism: 1 + number % 3, checkpoints: false, read_time: None };
+        // From 16 on, shuffles join small batches.
+        let parallelism = [1, 2, 3, 17][number % 4];
+        let run = Run { parallelism, checkpoints: false, read_time: None };
         finish(start(case, &run, sandbox))
     });
 }

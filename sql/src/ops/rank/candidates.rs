@@ -112,6 +112,12 @@ impl Codec for CandidatesCodec {
         Ok(routes.picks.iter().map(part).collect())
     }
 
+    fn concat(&self, parts: Vec<Candidates>) -> Result<Vec<Candidates>> {
+        let mut bytes = Vec::new();
+        parts.iter().try_for_each(|part| self.encode(part, &mut bytes))?;
+        Ok(vec![self.decode(bytes.into())?])
+    }
+
     fn encode(&self, rows: &Candidates, out: &mut Vec<u8>) -> Result<()> {
         for Candidate { entry, is_retraction } in rows.iter() {
             out.push(is_retraction.into());

@@ -81,6 +81,10 @@ impl Codec for Aggregation {
         ChangesCodec.scatter(rows, routes)
     }
 
+    fn concat(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
+        ChangesCodec.concat(parts)
+    }
+
     fn encode(&self, rows: &Changes, out: &mut Vec<u8>) -> Result<()> {
         ChangesCodec.encode(rows, out)
     }

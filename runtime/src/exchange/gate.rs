@@ -1,35 +1,26 @@
-//! Joins a task's channels into one stream: aligns barriers and combines watermarks.
+//! Joins channels into one stream: aligns barriers and combines watermarks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use crate::exchange::Marker;
+use super::Marker;
 use crate::time::{NO_WATERMARK, Timestamp};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Status {
-    Active,
-    Idle,
-    Ended,
-}
-
+#[derive(Clone)]
 struct Channel {
-    port: usize,
-    status: Status,
     watermark: Timestamp,
     is_blocked: bool,
     is_timed: bool,
+    has_ended: bool,
 }
 
-/// What the task must do after a marker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Passed {
-    Marker(Marker),
-    PortEnded(usize),
-}
-
-/// `D` is a delivery, which the gate only holds back.
-pub(super) struct Gate<D> {
+/// The channels are an edge's lanes, or a task's inputs. `D` is a delivery, which the gate only
+/// holds back. Only a completed alignment looks at all channels.
+pub(crate) struct Gate<D> {
     channels: Vec<Channel>,
+    /// The channels that are neither idle nor ended, by their watermarks.
+    active: BTreeSet<(Timestamp, usize)>,
+    ended: usize,
+    blocked: usize,
     watermark: Timestamp,
     /// The highest watermark that any channel has had.
     furthest: Timestamp,
@@ -42,17 +33,18 @@ pub(super) struct Gate<D> {
 }
 
 impl<D> Gate<D> {
-    /// `ports` has the operator's input that each channel feeds.
-    pub fn new(ports: impl IntoIterator<Item = usize>) -> Self {
-        let channel = |port| Channel {
-            port,
-            status: Status::Active,
+    pub fn new(channels: usize) -> Self {
+        let channel = Channel {
             watermark: NO_WATERMARK,
             is_blocked: false,
             is_timed: true,
+            has_ended: false,
         };
         Self {
-            channels: ports.into_iter().map(channel).collect(),
+            channels: vec![channel; channels],
+            active: (0..channels).map(|index| (NO_WATERMARK, index)).collect(),
+            ended: 0,
+            blocked: 0,
             watermark: NO_WATERMARK,
             furthest: NO_WATERMARK,
             is_idle: false,
@@ -62,10 +54,11 @@ impl<D> Gate<D> {
         }
     }
 
-    /// Makes the channels of the ports that `is_untimed` picks idle until they end.
+    /// Makes the channels that `is_untimed` picks idle until they end.
     pub fn without_time_on(mut self, is_untimed: impl Fn(usize) -> bool) -> Self {
-        for channel in self.channels.iter_mut().filter(|channel| is_untimed(channel.port)) {
-            (channel.is_timed, channel.status) = (false, Status::Idle);
+        for index in (0..self.channels.len()).filter(|&index| is_untimed(index)) {
+            self.channels[index].is_timed = false;
+            self.deactivate(index);
         }
         self
     }
@@ -90,47 +83,61 @@ impl<D> Gate<D> {
         None
     }
 
-    /// Notes rows on a channel, and returns their port.
-    pub fn on_rows(&mut self, channel: usize) -> usize {
-        let channel = &mut self.channels[channel];
+    pub fn watermark_of(&self, index: usize) -> Timestamp {
+        self.channels[index].watermark
+    }
+
+    pub fn is_aligning(&self) -> bool {
+        self.blocked > 0
+    }
+
+    /// The highest watermark that any channel has had, unless it is the one last passed on.
+    pub fn unsaid_furthest(&self) -> Option<Timestamp> {
+        Some(self.furthest).filter(|&furthest| furthest > self.watermark)
+    }
+
+    pub fn on_rows(&mut self, index: usize) {
+        let channel = &self.channels[index];
         if channel.is_timed {
-            channel.status = Status::Active;
+            self.active.insert((channel.watermark, index));
             self.has_passed_rows = true;
         }
-        channel.port
     }
 
-    pub fn on_marker(&mut self, index: usize, marker: Marker) -> Vec<Passed> {
-        let channel = &mut self.channels[index];
-        let mut passed = Vec::new();
+    /// Returns the markers to pass on.
+    pub fn on_marker(&mut self, index: usize, marker: Marker) -> Vec<Marker> {
         match marker {
             Marker::Barrier(_) | Marker::Fence => {
-                channel.is_blocked = true;
-                return self.align().then_some(Passed::Marker(marker)).into_iter().collect();
+                return self.align(index).then_some(marker).into_iter().collect();
             }
-            Marker::Watermark(_) if !channel.is_timed => {}
+            Marker::Watermark(_) if !self.channels[index].is_timed => {}
             Marker::Watermark(watermark) => {
-                channel.status = Status::Active;
-                channel.watermark = watermark;
+                self.deactivate(index);
+                self.channels[index].watermark = watermark;
+                self.active.insert((watermark, index));
                 self.furthest = self.furthest.max(watermark);
             }
-            Marker::Idle => channel.status = Status::Idle,
+            Marker::Idle => self.deactivate(index),
             Marker::End => {
-                channel.status = Status::Ended;
-                let port = channel.port;
-                if self.channels.iter().all(|c| c.port != port || c.status == Status::Ended) {
-                    passed.push(Passed::PortEnded(port));
-                }
+                self.deactivate(index);
+                let had_ended = std::mem::replace(&mut self.channels[index].has_ended, true);
+                self.ended += usize::from(!had_ended);
             }
         }
-        passed.extend(self.combine().into_iter().map(Passed::Marker));
-        passed
+        self.combine()
     }
 
-    fn align(&mut self) -> bool {
-        let is_aligned = self.channels.iter().all(|channel| channel.is_blocked);
+    fn deactivate(&mut self, index: usize) {
+        self.active.remove(&(self.channels[index].watermark, index));
+    }
+
+    fn align(&mut self, index: usize) -> bool {
+        self.channels[index].is_blocked = true;
+        self.blocked += 1;
+        let is_aligned = self.blocked == self.channels.len();
         if is_aligned {
             self.channels.iter_mut().for_each(|channel| channel.is_blocked = false);
+            self.blocked = 0;
             self.held.append(&mut self.released);
             std::mem::swap(&mut self.held, &mut self.released);
         }
@@ -138,11 +145,10 @@ impl<D> Gate<D> {
     }
 
     fn combine(&mut self) -> Vec<Marker> {
-        let with = |status| self.channels.iter().filter(move |channel| channel.status == status);
-        let slowest = with(Status::Active).map(|channel| channel.watermark).min();
-        if slowest.is_none() && with(Status::Idle).next().is_none() {
+        if self.ended == self.channels.len() {
             return vec![Marker::End];
         }
+        let slowest = self.active.first().map(|&(watermark, _)| watermark);
         // With no channel active, the order in which they fell silent must not matter.
         let watermark = slowest.unwrap_or(self.furthest);
         let was_idle = std::mem::replace(&mut self.is_idle, slowest.is_none());
@@ -162,60 +168,59 @@ impl<D> Gate<D> {
 #[cfg(test)]
 mod tests {
     use super::Marker::{Barrier, End, Idle, Watermark};
-    use super::Passed::{Marker as Pass, PortEnded};
     use super::*;
 
     #[test]
     fn the_slowest_active_channel_sets_the_watermark() {
-        let mut gate = Gate::<()>::new([0, 0, 1]);
+        let mut gate = Gate::<()>::new(3);
         assert_eq!(gate.on_marker(0, Watermark(30)), []);
         assert_eq!(gate.on_marker(1, Watermark(20)), []);
-        assert_eq!(gate.on_marker(2, End), [PortEnded(1), Pass(Watermark(20))]);
+        assert_eq!(gate.on_marker(2, End), [Watermark(20)]);
         assert_eq!(gate.on_marker(0, Idle), []);
-        assert_eq!(gate.on_marker(1, Idle), [Pass(Watermark(30)), Pass(Idle)]);
-        assert_eq!(gate.on_marker(1, Watermark(25)), [Pass(Watermark(25))]);
+        assert_eq!(gate.on_marker(1, Idle), [Watermark(30), Idle]);
+        assert_eq!(gate.on_marker(1, Watermark(25)), [Watermark(25)]);
         assert_eq!(gate.on_marker(0, End), []);
-        assert_eq!(gate.on_marker(1, End), [PortEnded(0), Pass(End)]);
+        assert_eq!(gate.on_marker(1, End), [End]);
     }
 
     #[test]
     fn a_channel_whose_watermark_falls_holds_time_back_again() {
-        let mut gate = Gate::<()>::new([0, 0]);
+        let mut gate = Gate::<()>::new(2);
         assert_eq!(gate.on_marker(0, Watermark(90)), []);
-        assert_eq!(gate.on_marker(1, Watermark(10)), [Pass(Watermark(10))]);
+        assert_eq!(gate.on_marker(1, Watermark(10)), [Watermark(10)]);
         assert_eq!(gate.on_marker(0, Watermark(10)), []);
         assert_eq!(gate.on_marker(1, Idle), []);
     }
 
     #[test]
     fn an_untimed_port_neither_holds_nor_moves_the_watermark() {
-        let mut gate = Gate::<()>::new([0, 1]).without_time_on(|port| port == 1);
-        assert_eq!(gate.on_rows(1), 1);
-        assert_eq!(gate.on_marker(0, Watermark(10)), [Pass(Watermark(10))]);
+        let mut gate = Gate::<()>::new(2).without_time_on(|port| port == 1);
+        gate.on_rows(1);
+        assert_eq!(gate.on_marker(0, Watermark(10)), [Watermark(10)]);
         assert_eq!(gate.on_marker(1, Watermark(99)), []);
-        assert_eq!(gate.on_marker(0, End), [PortEnded(0), Pass(Idle)]);
-        assert_eq!(gate.on_marker(1, End), [PortEnded(1), Pass(End)]);
+        assert_eq!(gate.on_marker(0, End), [Idle]);
+        assert_eq!(gate.on_marker(1, End), [End]);
     }
 
     #[test]
     fn idleness_is_passed_on_again_after_rows() {
-        let mut gate = Gate::<()>::new([0]);
-        assert_eq!([gate.on_marker(0, Idle), gate.on_marker(0, Idle)], [vec![Pass(Idle)], vec![]]);
+        let mut gate = Gate::<()>::new(1);
+        assert_eq!([gate.on_marker(0, Idle), gate.on_marker(0, Idle)], [vec![Idle], vec![]]);
         gate.on_rows(0);
-        assert_eq!(gate.on_marker(0, Idle), [Pass(Idle)]);
+        assert_eq!(gate.on_marker(0, Idle), [Idle]);
     }
 
     #[test]
     fn deliveries_behind_a_barrier_wait_and_keep_their_order() {
-        let mut gate = Gate::new([0, 0]);
+        let mut gate = Gate::new(2);
         assert_eq!(gate.on_marker(0, Barrier(1)), []);
         assert_eq!([gate.admit(0, "a"), gate.admit(0, "barrier"), gate.admit(0, "b")], [None; 3]);
         assert_eq!(gate.admit(1, "c"), Some("c"));
-        assert_eq!(gate.on_marker(1, Barrier(1)), [Pass(Barrier(1))]);
+        assert_eq!(gate.on_marker(1, Barrier(1)), [Barrier(1)]);
         assert_eq!([gate.next_released(), gate.next_released()], [Some("a"), Some("barrier")]);
         assert_eq!(gate.on_marker(0, Barrier(2)), []);
         assert_eq!(gate.next_released(), None);
-        assert_eq!(gate.on_marker(1, Barrier(2)), [Pass(Barrier(2))]);
+        assert_eq!(gate.on_marker(1, Barrier(2)), [Barrier(2)]);
         assert_eq!(gate.next_released(), Some("b"));
     }
 }
