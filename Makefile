@@ -2,7 +2,7 @@
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/millrace-build/venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: build dist demo test test-install test-kubernetes chaos soak lint bench setup servers
+.PHONY: build dist demo test test-install test-kubernetes test-scale chaos soak lint bench setup servers
 
 build: setup
 	cargo build --release --locked
@@ -24,6 +24,9 @@ chaos: build
 test-install: build
 	scripts/test-install.sh "$$(scripts/dist.sh target/release/millrace dist)"
 
+test-scale: setup
+	cargo test --release --workspace --locked --test processes -- --ignored sixteen_task_managers
+
 # Starts a node of its own. docs/kubernetes.md says how FLAGS names another cluster.
 test-kubernetes: build
 	integration-tests/kubernetes/scenario.py $(FLAGS)
@@ -41,7 +44,6 @@ bench: build servers $(VENV)/installed
 	benchmarks/spill.py
 	benchmarks/race_sql.py
 	benchmarks/race_width.py
-	benchmarks/race_sql.py --millrace target/release/millrace
 	benchmarks/scaling.py
 	benchmarks/latency.py
 	benchmarks/formats.py

@@ -19,7 +19,7 @@ SHARES = {"median": 0.5, "p99": 0.99, "p99.9": 0.999, "longest": 1}
 
 def on_millrace(folder: Path, arguments: list[str]) -> str:
     with cluster(folder / "millrace") as env:
-        command = [folder / "millrace", "submit", folder / "latency", "-p", "2", "--"]
+        command: list[str | Path] = [folder / "millrace", "submit", folder / "latency", "-p", "2", "--"]
         return subprocess.check_output([*command, *arguments], env=env, text=True, stderr=subprocess.STDOUT)
 
 

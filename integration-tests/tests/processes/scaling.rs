@@ -73,6 +73,7 @@ fn a_job_follows_the_slots_between_its_bounds() {
 }
 
 #[test]
+#[ignore = "takes minutes without optimisation; `make test-scale` runs it"]
 fn sixteen_task_managers_give_exact_output_across_a_kill_and_a_rescale() {
     let sandbox = Sandbox::new();
     let mut cluster = Cluster::start(&sandbox, &[4; 16]);
