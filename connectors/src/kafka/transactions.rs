@@ -125,7 +125,12 @@ impl Cluster for Transactions {
     }
 
     fn attempted_markers(&self) -> Result<Markers> {
-        self.read_markers(&self.consumer("read_uncommitted")?)
+        let consumer = self.consumer("read_uncommitted")?;
+        // Asking also finds the partition's leader, without which a fetch starts half a second late.
+        match consumer.offset_at(&(self.marker_topic.clone(), MARKER_PARTITION), Offset::End)? {
+            0 => Ok(Markers::new()),
+            _ => self.read_markers(&consumer),
+        }
     }
 }
 

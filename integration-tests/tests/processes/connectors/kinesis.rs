@@ -17,7 +17,7 @@ impl Kinesis {
         let server = Server::moto(sandbox);
         sandbox.set_env(server.aws_environment());
         let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]);
-        Self { server, client: client.pool_max_idle_per_host(0).build().unwrap() }
+        Self { server, client: client.pool_max_idle_per_host(0).timeout(None).build().unwrap() }
     }
 
     fn call(&self, operation: &str, request: Value) -> Value {

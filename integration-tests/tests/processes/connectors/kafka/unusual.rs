@@ -123,7 +123,7 @@ fn a_job_logs_in_with_sasl_over_tls() {
     };
     let query = "SELECT SUM(n) AS n FROM t;";
     let refused = ["PLAIN", "SCRAM-SHA-256"].map(|mechanism| run(mechanism, "WRONG", query));
-    run("PLAIN", "RIGHT", "INSERT INTO t VALUES (1), (2);").wait().succeeded();
+    run("PLAIN", "RIGHT", "INSERT INTO t VALUES (3);").wait().succeeded();
     assert_eq!(run("SCRAM-SHA-256", "RIGHT", query).wait().json()["n"], 3);
     for job in refused {
         assert!(!job.wait().failed(&["Check the credentials"]).stderr.contains("hunter2"));
