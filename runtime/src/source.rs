@@ -11,7 +11,7 @@ use crate::{BadRow, Result};
 pub trait Source: Send + Sync + 'static {
     /// The splits that exist now. Asked on one worker, off the slots' threads, each time the job
     /// starts and as [`Self::discovery`] says. Known splits stay as they are, but see
-    /// [`Discovery::lists_all`].
+    /// [`Discovery::forgets_after`].
     fn splits(&self, listing: &Listing<'_>) -> Result<Vec<Split>>;
 
     /// How to look for new splits while the job runs. A source that does so never ends.
@@ -117,15 +117,18 @@ pub struct Discovery {
     /// Splits end by handing over to children. The end of one then prompts a listing, and it holds
     /// time back until its children do.
     pub has_lineage: bool,
-    /// A listing that is not empty has all splits that still exist, known ones too. Of a finished
-    /// split only the name is then kept, and that only while it is listed.
-    pub lists_all: bool,
+    /// Set if a listing has all splits that still exist, known ones too. A finished split is then
+    /// forgotten once it has been missing for this long.
+    pub forgets_after: Option<Duration>,
 }
 
 impl Discovery {
+    /// Outlasts a folder that is moved away and back, or a disk that is mounted again.
+    pub const LONG_ABSENCE: Duration = Duration::from_secs(3600);
+
     /// For splits that have nothing to do with each other.
     pub fn every(interval: Duration) -> Self {
-        Self { interval, has_lineage: false, lists_all: false }
+        Self { interval, has_lineage: false, forgets_after: None }
     }
 }
 

@@ -126,7 +126,7 @@ impl Source for KinesisSource {
         Some(Discovery {
             interval: self.consumption.discovery_interval,
             has_lineage: true,
-            lists_all: true,
+            forgets_after: Some(Discovery::LONG_ABSENCE),
         })
     }
 

@@ -43,7 +43,9 @@ fn find_header(
     let is_header = options.header == Some(true)
         || matches!(shape, Shape::Map | Shape::Any)
         || best.names() >= names.len().clamp(1, 2);
-    let has_numbers = best.fields.iter().any(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+    let has_numbers = best.fields.iter().any(|text| {
+        text.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
+    });
     if !is_header && best.names() > 0 && !has_numbers && !options.ignore_parse_errors {
         return Err(best.refuse(
             "this line looks like a header, but names only one field; name the fields as the file \

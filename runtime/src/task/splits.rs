@@ -234,14 +234,10 @@ impl Splits {
         self.resting.remove(&(split.rests_until, index));
         self.ready.remove(&(split.state.watermark, index));
         self.active.remove(&(split.state.watermark, index));
-        let lists_all = self.discovery.is_some_and(|discovery| discovery.lists_all);
-        let state = SplitState {
-            finished: true,
-            awaits_children: self.has_lineage(),
-            position: split.state.position.filter(|_| !lists_all),
-            ..split.state
-        };
-        self.ended.extend((lists_all || state.awaits_children).then(|| state.clone()));
+        let may_be_forgotten = self.discovery.is_some_and(|it| it.forgets_after.is_some());
+        let state =
+            SplitState { finished: true, awaits_children: self.has_lineage(), ..split.state };
+        self.ended.extend((may_be_forgotten || state.awaits_children).then(|| state.clone()));
         self.add(state);
         if let Some(&(_, next)) = self.resting.range((QUEUED, 0)..).next() {
             self.rouse(next);

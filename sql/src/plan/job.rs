@@ -77,8 +77,12 @@ impl<'a> JobBuilder<'a> {
 
     fn add(&mut self, rows: Relation, table: Option<Arc<Table>>, span: Span) -> Result<()> {
         let schema = Arc::new(Schema::new(rows.fields()?));
-        let mut lowering =
-            Lowering { plan: &mut self.plan, zone: self.config.zone, batch: self.config.batch };
+        let mut lowering = Lowering {
+            plan: &mut self.plan,
+            zone: self.config.zone,
+            batch: self.config.batch,
+            diverts_errors: self.config.diverts_errors,
+        };
         let root = lowering.lower(&optimize(rows.plan)?)?;
         self.outputs.push(Output { root, schema, table, span });
         Ok(())

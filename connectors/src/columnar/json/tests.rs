@@ -110,6 +110,19 @@ fn an_array_of_rows_must_be_closed_wherever_it_is_cut() {
 }
 
 #[test]
+fn only_an_open_array_counts_as_cut() {
+    let bad_rows = |head: &str, rest: &str| {
+        let mut decoder = json().decoder(&pair(), &[0], Tz::UTC).unwrap();
+        decoder.resume(head.as_bytes()).unwrap();
+        crate::testing::read(&mut *decoder, rest.as_bytes(), 99).unwrap().1.len()
+    };
+    assert_eq!(bad_rows("[{}]\n", "{}\n{}\n"), 0);
+    assert_eq!(bad_rows("[{},", "{},{}"), 1);
+    assert_eq!(bad_rows("[{},", "{},{}]"), 0);
+    assert_eq!(bad_rows("{}\n", "[INFO] started\n{}\n"), 1);
+}
+
+#[test]
 fn keys_that_never_come_again_change_no_result() {
     let row = |n| format!(r#"{{"{n:0>200}":0,"id":1,"id":{}}}"#, n % 100);
     let rows = read(&json(), &pair(), String::from_iter((0..3000).map(row)));

@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use chrono::NaiveDate;
 use millrace_runtime::{Error, Result};
 
 use crate::files::Compression;
@@ -39,11 +40,15 @@ pub struct Origin<'a> {
 impl Origin<'_> {
     /// Whether the name stems from a rotation. `worker-1.log` may as well be another process's log.
     pub fn is_rotation(&self, numbered: Option<NumberedFiles>) -> Option<bool> {
-        let is_date = self.stamp.bytes().filter(u8::is_ascii_digit).count() >= 6;
+        let digits: String = self.stamp.chars().filter(char::is_ascii_digit).collect();
+        let date = digits.get(..8).filter(|date| date.starts_with("20"));
+        let is_date = date.is_some_and(|date| NaiveDate::parse_from_str(date, "%Y%m%d").is_ok());
+        // A longer number may be a process's.
+        let is_count = self.stamp.starts_with('.') && self.stamp.len() <= ".99".len();
         match numbered {
             _ if !self.is_before_extension => Some(true),
             Some(numbered) => Some(numbered == NumberedFiles::Rotated),
-            None => (is_date || self.stamp.starts_with('.')).then_some(true),
+            None => (is_date || is_count).then_some(true),
         }
     }
 }
@@ -110,8 +115,10 @@ fn list(log: &str, numbered: Option<NumberedFiles>) -> io::Result<Vec<Generation
     };
     let mut names = HashSet::new();
     for entry in std::fs::read_dir(Path::new(log).parent().unwrap_or(Path::new("/")))? {
-        let name = entry?.path().into_os_string().into_string().ok();
-        names.extend(name.filter(|name| name == log || stamp(name).is_some()));
+        let Ok(name) = entry?.path().into_os_string().into_string() else { continue };
+        if name == log || is_rotated(&name, numbered, |it| it == log).map_err(io::Error::other)? {
+            names.insert(name);
+        }
     }
     // While a file is being compressed, its rows are there twice.
     let is_twin = |name: &str| {
@@ -132,4 +139,31 @@ fn list(log: &str, numbered: Option<NumberedFiles>) -> io::Result<Vec<Generation
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(found.into_iter().map(|(_, generation)| generation).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_date_or_a_small_count_shows_a_rotation() {
+        let is_rotated = |name| is_rotated(name, None, |log| log == "app.log").ok();
+        for name in ["app.log.123456", "app.12.log", "app-2026-03-31.log", "app_20260331T10.log.gz"]
+        {
+            assert_eq!(is_rotated(name), Some(true), "{name}");
+        }
+        for name in ["app-1.log", "app-123456.log", "app.4711.log", "app-10.200.100.15.log"] {
+            assert_eq!(is_rotated(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_log_that_is_named_alone_does_not_pass_over_a_file_that_may_be_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let [log, other] = ["app.log", "app-1.log"].map(|name| folder.path().join(name));
+        [&log, &other].iter().for_each(|path| std::fs::write(path, "a\n").unwrap());
+        let count = |numbered| generations(log.to_str().unwrap(), numbered).map(|all| all.len());
+        assert!(count(None).unwrap_err().to_string().contains("'source.numbered-files'"));
+        assert_eq!(count(Some(NumberedFiles::Rotated)).unwrap(), 2);
+    }
 }

@@ -255,7 +255,10 @@ impl Source for FileSource {
     }
 
     fn discovery(&self) -> Option<Discovery> {
-        let every = |interval| Discovery { lists_all: true, ..Discovery::every(interval) };
+        let every = |interval| Discovery {
+            forgets_after: Some(Discovery::LONG_ABSENCE),
+            ..Discovery::every(interval)
+        };
         self.0.options.monitor_interval.map(every)
     }
 

@@ -25,24 +25,24 @@ pub enum Arrays {
 pub struct Document {
     arrays: Arrays,
     is_in_array: bool,
-    /// Nothing has been read since [`Self::resume`], so the array may have been closed before.
-    is_resuming: bool,
+    /// The text starts with an array, and is resumed where that may have been closed.
+    may_be_in_array: bool,
 }
 
 impl Document {
     pub fn new(arrays: Arrays) -> Self {
-        Self { arrays, is_in_array: false, is_resuming: false }
+        Self { arrays, is_in_array: false, may_be_in_array: false }
     }
 
     /// Prepares to go on in the middle of the text that starts with `head`.
     pub fn resume(&mut self, head: &[u8]) -> Result<(), BadInput> {
         self.next_row(head, Block::whole(head).text_start()?);
-        self.is_resuming = true;
+        self.may_be_in_array = std::mem::take(&mut self.is_in_array);
         Ok(())
     }
 
     pub fn end(&mut self) -> Result<(), Flaw> {
-        let is_cut = self.is_in_array && !self.is_resuming;
+        let is_cut = self.is_in_array;
         *self = Self::new(self.arrays);
         let cause =
             "the input ends within an array of rows, before its `]`, so rows may be missing";
@@ -54,9 +54,10 @@ impl Document {
     pub fn next_row(&mut self, bytes: &[u8], mut at: usize) -> usize {
         loop {
             match bytes.get(at) {
-                Some(b'\n' | b'\r' | b' ' | b'\t' | b',') => {}
+                Some(b'\n' | b'\r' | b' ' | b'\t') => {}
+                Some(b',') => self.is_in_array |= self.may_be_in_array,
                 Some(b'[') if self.holds_rows(bytes, at) => self.is_in_array = true,
-                Some(b']') => self.is_in_array = false,
+                Some(b']') => (self.is_in_array, self.may_be_in_array) = (false, false),
                 _ => return at,
             }
             at += 1;
@@ -93,6 +94,8 @@ impl Document {
                         // Whether the last row has taken the `]` along or is cut, it is reported.
                         self.is_in_array &=
                             !block.at_end || scan::whitespace(bytes, end) < bytes.len();
+                        // A line such as `[INFO] started` opens no array.
+                        self.is_in_array &= bytes[at] == b'{' || !bytes[..at].ends_with(b"[");
                         end
                     }
                     None => break,
@@ -101,7 +104,6 @@ impl Document {
             at = self.next_row(bytes, end);
             rows += 1;
         }
-        self.is_resuming &= rows == 0;
         Ok(Progress { bytes: at, lines: count(b'\n', &bytes[..at]), bad })
     }
 }

@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use millrace_proto::{SplitChanges, SplitState};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -23,7 +24,9 @@ use crate::time::{NO_WATERMARK, Timestamp};
 /// The splits that a job has of one source, and which of them may be followed by their children.
 pub(super) struct Roster {
     has_lineage: bool,
-    lists_all: bool,
+    forgets_after: Option<Duration>,
+    /// Since when each finished split that is missing has been.
+    missing: HashMap<String, Instant>,
     pub known: Arc<BTreeSet<String>>,
     /// The last watermarks of the finished splits that it has heard of.
     finished: HashMap<String, Timestamp>,
@@ -35,7 +38,8 @@ impl Roster {
     pub fn new(source: &dyn Source, splits: &[SplitState]) -> Self {
         let mut roster = Self {
             has_lineage: source.discovery().is_some_and(|discovery| discovery.has_lineage),
-            lists_all: source.discovery().is_some_and(|discovery| discovery.lists_all),
+            forgets_after: source.discovery().and_then(|discovery| discovery.forgets_after),
+            missing: HashMap::new(),
             known: Arc::new(splits.iter().map(|split| split.name.clone()).collect()),
             finished: HashMap::new(),
             parents: BTreeSet::new(),
@@ -83,15 +87,19 @@ impl Roster {
         self.parents.extract_if(.., |parent| !needed.contains(parent)).collect()
     }
 
-    /// Forgets the finished splits that are gone. An empty listing may just be of a disk that is
-    /// not mounted.
-    fn forget(&mut self, listed: &[Split]) -> Vec<String> {
-        if !self.lists_all || listed.is_empty() {
+    /// Forgets the finished splits that are long gone. An empty listing may just be of a disk that
+    /// is not mounted.
+    fn forget(&mut self, listed: &[Split], now: Instant) -> Vec<String> {
+        let Some(absence) = self.forgets_after.filter(|_| !listed.is_empty()) else {
             return Vec::new();
-        }
+        };
         let names: HashSet<_> = listed.iter().map(|split| &split.name).collect();
-        let is_gone = |name: &String| !names.contains(name) && !self.parents.contains(name);
-        let gone = Vec::from_iter(self.finished.extract_if(|name, _| is_gone(name)).map(|it| it.0));
+        let is_missing = |name: &&String| !names.contains(name) && !self.parents.contains(*name);
+        let since = |name: &String| (name.clone(), *self.missing.get(name).unwrap_or(&now));
+        self.missing = self.finished.keys().filter(is_missing).map(since).collect();
+        let gone = self.missing.extract_if(|_, since| now - *since >= absence);
+        let gone = Vec::from_iter(gone.map(|(name, _)| name));
+        gone.iter().for_each(|name| _ = self.finished.remove(name));
         let known = Arc::make_mut(&mut self.known);
         gone.iter().for_each(|name| _ = known.remove(name));
         gone
@@ -147,7 +155,7 @@ impl Discoverer {
 
     fn deal(&mut self, listed: &[Split]) {
         let (added, released) = (self.roster.admit(listed), self.roster.release(listed));
-        let forgotten = self.roster.forget(listed);
+        let forgotten = self.roster.forget(listed, Instant::now());
         if added.is_empty() && released.is_empty() && forgotten.is_empty() {
             return;
         }

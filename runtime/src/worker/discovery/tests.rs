@@ -114,7 +114,8 @@ impl Source for Log {
     }
 
     fn discovery(&self) -> Option<Discovery> {
-        Some(Discovery { interval: Duration::from_millis(5), has_lineage: true, lists_all: true })
+        let interval = Duration::from_millis(5);
+        Some(Discovery { interval, has_lineage: true, forgets_after: Some(interval) })
     }
 
     fn open(&self, split: &str, position: Option<&[u8]>) -> Result<Box<dyn SplitReader>> {
@@ -127,7 +128,10 @@ impl Source for Log {
 
     fn checkpoint_completed(&self, positions: &[(&str, &[u8])]) {
         for (name, position) in positions {
-            self.0.lock().get_mut(*name).unwrap().committed = index(position);
+            self.0
+                .lock()
+                .entry((*name).into())
+                .and_modify(|shard| shard.committed = index(position));
         }
         self.1.lock().checkpoints += 1;
     }
@@ -311,4 +315,17 @@ fn a_finished_split_is_remembered_only_while_it_is_listed() {
     log.0.lock().insert("gone".into(), Shard { rows: vec![3], ..Shard::default() });
     log.run(folder.path(), 1, OFTEN, || log.wait_until(|seen| seen.rows.len() == 3));
     assert_eq!(log.1.lock().rows[2], 3);
+}
+
+#[test]
+fn a_split_that_listings_miss_for_a_while_is_not_read_again() {
+    let read =
+        |name: &str| SplitState { name: name.into(), finished: true, ..SplitState::default() };
+    let mut roster = Roster::new(&Log::default(), &[read("a"), read("b")]);
+    let (both, start) = (["a", "b"].map(Split::named), Instant::now());
+    let at = |millis| start + Duration::from_millis(millis);
+    for (millis, listed) in [(0, &both[1..]), (4, &both[1..]), (5, &both[..]), (6, &both[1..])] {
+        assert!(roster.admit(listed).is_empty() && roster.forget(listed, at(millis)).is_empty());
+    }
+    assert_eq!(roster.forget(&both[1..], at(11)), ["a"]);
 }

@@ -19,13 +19,15 @@ pub(crate) struct AssignTime {
     /// The output, if it has a last column with the watermark that each row met.
     pub shown_in: Option<SchemaRef>,
     pub clock: SplitClock,
+    /// Whether a retraction needs no time. A tombstone has only its key.
+    pub passes_retractions: bool,
 }
 
 impl AssignTime {
     fn assign(&self, mut changes: Changes) -> Result<Changes> {
         let times = EventTimes::nullable(&changes, self.time)?;
-        // A tombstone retracts by its key alone.
-        let lacks_time = |row| times.is_null(row) && !changes.is_retraction(row);
+        let lacks_time =
+            |row| times.is_null(row) && !(self.passes_retractions && changes.is_retraction(row));
         if changes.rows.column(self.time).null_count() > 0 && (0..changes.len()).any(lacks_time) {
             return Err(Error::Value(format!(
                 "the event time `{}` of a row is NULL. Mend the row, or give such rows a time with \

@@ -19,7 +19,7 @@ const LATE: &str = "the row came after the watermark had passed its time";
 
 impl Emitter<'_> {
     /// The tables that the rows of `id` come from.
-    fn tables_under(&self, id: NodeId) -> impl Iterator<Item = &Table> {
+    pub(super) fn tables_under(&self, id: NodeId) -> impl Iterator<Item = &Table> {
         self.plan.reachable([id]).into_iter().filter_map(|id| match &self.plan[id].op {
             Op::Scan { table, .. } => Some(&**table),
             _ => None,

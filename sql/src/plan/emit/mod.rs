@@ -178,8 +178,12 @@ impl<'a> Emitter<'a> {
                 let shown_in = shown.then_some(output);
                 let (time, watermark) = (*time, compile_one(watermark, &node.columns)?);
                 let input = self.outlet(node.inputs[0])?;
+                // A row that was set aside for lack of a time must not be taken back either.
+                let passes_retractions = !self.diverts(id)
+                    || self.tables_under(id).any(|table| table.connector.emits_upserts());
                 Ok(self.fallible(id, &name, input, move |context| {
                     Ok(AssignTime {
+                        passes_retractions,
                         time,
                         watermark: watermark.clone(),
                         shown_in: shown_in.clone(),

@@ -25,6 +25,8 @@ pub(super) struct Lowering<'a> {
     pub zone: Tz,
     /// `execution.runtime-mode` is `batch`: no row is late, since time stands still until the end.
     pub batch: bool,
+    /// Whether failing rows go to `error_stream`, for tables that do not say.
+    pub diverts_errors: bool,
 }
 
 impl Lowering<'_> {

@@ -158,8 +158,8 @@ impl Lowering<'_> {
             LogicalPlan::Sort(sort) => self.sorted_input(sort)?,
             unordered => {
                 let node = self.lower(unordered)?;
-                let ending =
-                    fetch.and_then(|fetch| self.ending_after(node, skip as u64 + fetch as u64));
+                let ending = fetch
+                    .and_then(|fetch| self.ending_after(node, skip as u64 + fetch as u64, false));
                 (ending.unwrap_or(node), Vec::new())
             }
         };
@@ -178,19 +178,27 @@ impl Lowering<'_> {
         Ok(self.plan.select(node, 0..limit.input.schema().fields().len()))
     }
 
-    /// `id` on a scan that stops early, if each row of that scan gives one row of `id`.
-    fn ending_after(&mut self, id: NodeId, rows: u64) -> Option<NodeId> {
+    /// `id` on a scan that stops early, if each row of that scan gives one row of `id`. `may_fail`
+    /// says whether a row can fail above `id`.
+    fn ending_after(&mut self, id: NodeId, rows: u64, mut may_fail: bool) -> Option<NodeId> {
         let Node { mut op, mut inputs, mut columns, retracts, .. } = self.plan[id].clone();
+        may_fail |= match &op {
+            Op::Project(exprs) => exprs.iter().any(|expr| position_of(expr).is_none()),
+            other => matches!(other, Op::Watermark { shown: true, .. }),
+        };
         match &mut op {
             Op::Scan { table, limit: limit @ None, .. }
                 if !retracts && table.connector.input().is_none() =>
             {
+                if may_fail && table.connector.diverts_errors().unwrap_or(self.diverts_errors) {
+                    return None;
+                }
                 *limit = Some(rows)
             }
-            Op::Project(_) => inputs[0] = self.ending_after(inputs[0], rows)?,
+            Op::Project(_) => inputs[0] = self.ending_after(inputs[0], rows, may_fail)?,
             Op::Watermark { .. } | Op::HoldTime { .. } => {
                 columns.drain(..self.plan[inputs[0]].width());
-                inputs[0] = self.ending_after(inputs[0], rows)?;
+                inputs[0] = self.ending_after(inputs[0], rows, may_fail)?;
             }
             _ => return None,
         }

@@ -89,6 +89,26 @@ fn a_row_without_a_time_or_a_watermark_is_set_aside() {
 }
 
 #[test]
+fn a_row_without_a_time_is_not_taken_back() {
+    let mut fixture = Fixture::new();
+    let rows = r#"{"op":"c","after":{"n":1,"ts":"2026-01-01 00:00:01"}}
+        {"op":"c","after":{"n":5,"ts":null}} {"op":"d","before":{"n":5,"ts":null}}"#;
+    std::fs::write(fixture.folder.path().join("t.json"), rows).unwrap();
+    let table = format!(
+        "CREATE TABLE t (n INT PRIMARY KEY NOT ENFORCED, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+         WITH ('connector' = 'filesystem', 'path' = '$DIR/t.json', 'format' = 'debezium-json'{DIVERTING})"
+    );
+    fixture.execute(&table).unwrap();
+    let query = "SELECT a.n FROM t a JOIN t FOR SYSTEM_TIME AS OF a.ts b ON a.n = b.n";
+    assert_eq!(final_rows(&fixture.job(query)), "1");
+}
+
+#[test]
+fn a_limit_does_not_count_rows_that_are_set_aside() {
+    assert_eq!(final_rows(&fixture(DIVERTING).job("SELECT 8 / n FROM t LIMIT 3")), "2 | 4 | 8");
+}
+
+#[test]
 fn a_row_that_failed_is_not_taken_back() {
     let query = "SELECT 6 / (COUNT(*) - 1) FROM t GROUP BY n / 3";
     assert_eq!(with_errors(query, "error_name").split(" | ").next(), Some("3"));
