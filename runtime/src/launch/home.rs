@@ -18,11 +18,14 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Tells a checkpoint folder that has lost its metadata from one that never had any.
 const HAS_CHECKPOINTS: &str = "has-checkpoints";
 const MAX_NAME_BYTES: usize = 200;
-const HOST_NAME: &str = "/proc/sys/kernel/hostname";
+/// A file that tells a local folder from one at the same path on another host.
+const IDENTITY: &str = "identity";
 
 /// An embedded job's checkpoint folder, claimed for one run.
 pub(super) struct Home {
     pub storage: Storage,
+    /// The same on a rerun, which therefore clears away what a crash left behind.
+    lineage: u64,
     _lock: Option<File>,
 }
 
@@ -32,15 +35,12 @@ impl Home {
         let Some(location) = locate(graph, scratch)? else { return Ok(None) };
         let storage = Storage::open(&location)?;
         let _lock = location.as_path().map(lock).transpose()?;
-        Ok(Some(Self { storage, _lock }))
+        let identity = location.as_path().map_or_else(|| Ok(location.to_string()), identity)?;
+        Ok(Some(Self { storage, lineage: xxh3_64(identity.as_bytes()), _lock }))
     }
 
-    /// The same on a rerun, which therefore clears away what a crash left behind. The same path on
-    /// another host is another job, which must not fence this one.
     pub fn lineage(&self) -> String {
-        let location = self.storage.location();
-        let host = location.as_path().and_then(|_| std::fs::read_to_string(HOST_NAME).ok());
-        format!("{:016x}", xxh3_64(format!("{}{location}", host.unwrap_or_default()).as_bytes()))
+        format!("{:016x}", self.lineage)
     }
 
     /// The checkpoint to start from. A savepoint replaces the job's own checkpoints unless those
@@ -127,6 +127,16 @@ pub(super) fn user_folder(base: Option<PathBuf>) -> Result<PathBuf> {
     let missing =
         || Error::Invalid("the user has no home folder to keep state in. Set HOME".into());
     Ok(base.ok_or_else(missing)?.join("millrace"))
+}
+
+/// A copy of the folder at another path is another job.
+fn identity(folder: &Path) -> Result<String> {
+    let file = folder.join(IDENTITY);
+    if !file.exists() {
+        std::fs::write(&file, uuid::Uuid::new_v4().to_string()).or_cannot("write", &file)?;
+    }
+    let id = std::fs::read_to_string(&file).or_cannot("read", &file)?;
+    Ok(format!("{id} {}", folder.display()))
 }
 
 /// Two runs that shared a checkpoint folder would each commit the same output.
