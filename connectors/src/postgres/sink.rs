@@ -159,7 +159,7 @@ async fn write(
     let statements = Statements::new(table, &session.relation, fields)?;
     let transaction = match table.key.is_empty() {
         true => session.client.transaction().await.map_err(failed)?,
-        false => fence::enter(table, &mut session.client, attempt).await?,
+        false => fence::enter(table, &session.relation.name, &mut session.client, attempt).await?,
     };
     statements.run(&transaction, rows, deletes).await.map_err(failed)?;
     transaction.commit().await.map_err(failed)
