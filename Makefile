@@ -46,6 +46,7 @@ bench: build servers $(VENV)/installed
 	benchmarks/race_width.py
 	benchmarks/scaling.py
 	benchmarks/latency.py
+	benchmarks/race_large.py
 	benchmarks/formats.py
 	benchmarks/growth.py
 	benchmarks/logs.py
