@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::storage::STATE;
 use super::{CheckpointKey, Storage};
 use crate::sink::SPOOL_SUFFIX;
-use crate::{Error, IoContext, Result};
+use crate::{Error, IoContext, Result, durable};
 
 /// A larger file travels in parts of this size. S3 takes none under 5 MiB but the last.
 const PART_BYTES: u64 = 8 << 20;
@@ -39,6 +39,19 @@ pub(crate) fn is_immutable(name: &str) -> bool {
 
 /// Whether `local` has the content of `file`. This blocks.
 pub(crate) fn verify_local(local: &Path, file: &StateFile) -> std::io::Result<bool> {
+    Ok(checksum_of(local)? == file.checksum)
+}
+
+/// Gives `local` a second, durable name in `folder`, and returns its checksum. This blocks.
+fn link(local: &Path, folder: &Path, name: &str) -> std::io::Result<u64> {
+    durable::create_folder(folder)?;
+    std::fs::hard_link(local, folder.join(name))?;
+    std::fs::File::open(local)?.sync_all()?;
+    durable::sync_folder(folder)?;
+    checksum_of(local)
+}
+
+fn checksum_of(local: &Path) -> std::io::Result<u64> {
     let mut content = BufReader::with_capacity(256 << 10, std::fs::File::open(local)?);
     let mut hasher = Xxh3::new();
     while let read @ [_, ..] = content.fill_buf()? {
@@ -46,7 +59,7 @@ pub(crate) fn verify_local(local: &Path, file: &StateFile) -> std::io::Result<bo
         let len = read.len();
         content.consume(len);
     }
-    Ok(hasher.digest() == file.checksum)
+    Ok(hasher.digest())
 }
 
 impl Storage {
@@ -59,10 +72,19 @@ impl Storage {
     ) -> Result<StateFile> {
         let _turn = self.transfers.acquire().await;
         // RocksDB's file numbers repeat among databases.
-        let path = format!("{STATE}/{key}-{}-{name}", uuid::Uuid::new_v4().simple());
+        let stored_name = format!("{key}-{}-{name}", uuid::Uuid::new_v4().simple());
+        let path = format!("{STATE}/{stored_name}");
         let local = &folder.join(name);
         let content = tokio::fs::File::open(local).await.or_worker_cannot("read", local)?;
         let size = content.metadata().await.or_worker_cannot("read", local)?.len();
+        if let Some(root) = self.location().as_path().filter(|_| is_immutable(name)) {
+            // Within one file system, a file that never changes needs no copy.
+            let (local, folder) = (local.clone(), root.join(STATE));
+            let linked = tokio::task::spawn_blocking(move || link(&local, &folder, &stored_name));
+            if let Ok(checksum) = linked.await? {
+                return Ok(StateFile { name: name.to_owned(), path, size, checksum });
+            }
+        }
         let content = Arc::new(content.into_std().await);
         let parts = futures::stream::iter((0..size).step_by(PART_BYTES as usize));
         let parts = parts.then(|start| {

@@ -111,7 +111,11 @@ async fn a_rescale_needs_from_storage_only_what_is_neither_prefetched_nor_on_the
     bench.feed().await;
     remote.suspend().await.unwrap();
     assert_eq!(controller.await.unwrap().unwrap(), Outcome::Suspended);
-    let spoil = |path: &str| fs::write(bench.path("checkpoints").join(path), "").unwrap();
+    let spoil = |path: &str| {
+        // Writing in place would also reach the hosts' links to the file.
+        let file = bench.path("checkpoints").join(path);
+        fs::remove_file(&file).and_then(|()| fs::write(&file, "")).unwrap();
+    };
     files_of(&ahead).into_keys().for_each(spoil);
     let (remote, _controller) = bench.steer(&new, Entry::Restart).await;
     bench.feed().await;
