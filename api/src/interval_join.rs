@@ -6,8 +6,8 @@ use std::sync::Arc;
 use millrace_runtime::batch::{BATCH_ROWS, Batch};
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::operator::{LateRows, Operator, Output};
-use millrace_runtime::state::{Cache, Store, TimeBags};
-use millrace_runtime::time::{END_OF_TIME, Timestamp};
+use millrace_runtime::state::{Bag, Cache, Found, TimeBags};
+use millrace_runtime::time::Timestamp;
 use millrace_runtime::window::LATE_PORT;
 use millrace_runtime::{async_trait, encoding};
 
@@ -85,7 +85,7 @@ impl<K: Stored, A: Stored, B: Stored> IntervalJoin<K, A, B> {
                     late_rows: context.late_rows(),
                 };
                 let join: Join<A, B, U> = join.clone();
-                Ok(Joiner { sides, store: context.store().clone(), join })
+                Ok(Joiner { sides, join })
             })
         }));
         joined.is_bounded &= right.is_bounded;
@@ -100,7 +100,6 @@ type Join<A, B, U> = Arc<dyn Fn(&A, &B) -> U>;
 
 struct Joiner<A, B, U> {
     sides: Sides,
-    store: Store,
     join: Join<A, B, U>,
 }
 
@@ -128,12 +127,14 @@ impl Sides {
         let (on_time, late): (Vec<u32>, Vec<u32>) = (0..keys.len() as u32).partition(is_on_time);
 
         let (other, mut pairs) = (&mut self.sides[1 - port], Records::default());
-        let asking = on_time.iter().map(|&row| (row, keys.get(row as usize), time(row)));
-        for (row, slot) in other.find(asking)? {
-            let ([first, last], bags) = (other.partner_times(time(row)), &other.bags.values);
-            for place in slot.into_iter().flat_map(|slot| bags.places(slot)) {
+        let timed = || on_time.iter().map(|&row| (row, keys.get(row as usize), time(row)));
+        let partner_times = other.partner_times();
+        let Found { tables, bags } = other.find(timed())?;
+        for (row, Bag { table, slot }) in bags {
+            let (times, bags) = (partner_times(time(row)), &tables[table as usize].values);
+            for place in bags.places(slot) {
                 let partner_time = bags.note(place, 0);
-                if (first..=last).contains(&partner_time) {
+                if times.contains(&partner_time) {
                     pairs.values.push(join(
                         &rows.values[row as usize],
                         &encoding::decode(bags.item(place))?,
@@ -148,13 +149,12 @@ impl Sides {
         out.emit(Batch::new(pairs)).await?;
 
         if !self.has_ended[1 - port] {
-            let (own, mut item) = (&mut self.sides[port], Vec::new());
-            let slots =
-                own.locate(on_time.iter().map(|&row| (keys.get(row as usize), time(row))))?;
-            for (&row, slot) in on_time.iter().zip(slots) {
+            let Found { mut tables, bags } = self.sides[port].locate(timed())?;
+            let mut item = Vec::new();
+            for (row, Bag { table, slot }) in bags {
                 item.clear();
                 encoding::encode(&rows.values[row as usize], &mut item)?;
-                own.bags.values.add(slot, &[time(row)], &item)?;
+                tables[table as usize].values.add(slot, &[time(row)], &item)?;
             }
         }
         self.late_rows.add(late.len() as u64, || encoding::show(&rows.values[late[0] as usize]));
@@ -177,12 +177,7 @@ impl<A: Stored, B: Stored, U: Data> Operator for Joiner<A, B, U> {
 
     async fn advance(&mut self, watermark: Timestamp, _: &mut Output) -> EngineResult<()> {
         self.sides.watermark = watermark;
-        for side in 0..2 {
-            while watermark != END_OF_TIME && self.sides.sides[side].drop_expired(watermark)? {
-                self.store.clone().make_room(&mut self.state())?;
-            }
-        }
-        Ok(())
+        self.sides.sides.iter_mut().try_for_each(|side| side.drop_expired(watermark))
     }
 
     async fn end_input(&mut self, port: usize, _: &mut Output) -> EngineResult<()> {

@@ -7,6 +7,8 @@ use millrace_proto::{NodeKind, OperatorProgress, Progress, SlowestSplit};
 
 use crate::time::{NO_WATERMARK, Timestamp};
 
+const MEGABYTE: u64 = 1 << 20;
+
 /// Adds up the reports of a job's subtasks or workers.
 pub fn total<'a>(reports: impl IntoIterator<Item = &'a Progress>) -> Progress {
     let mut operators: Vec<OperatorProgress> = Vec::new();
@@ -23,6 +25,7 @@ pub fn total<'a>(reports: impl IntoIterator<Item = &'a Progress>) -> Progress {
         sum.bad_rows += part.bad_rows;
         sum.late_rows += part.late_rows;
         sum.future_rows += part.future_rows;
+        sum.state_bytes_written += part.state_bytes_written;
         let splits = sum.slowest_split.take().into_iter().chain(part.slowest_split.clone());
         sum.slowest_split = splits.min_by_key(|split| split.watermark);
     }
@@ -82,6 +85,10 @@ pub fn summary(progress: &Progress) -> String {
     }
     for source in progress.operators.iter().filter(|operator| operator.cannot_replay) {
         text += &format!(", `{}` cannot replay", source.name);
+    }
+    let written: u64 = progress.operators.iter().map(|it| it.state_bytes_written).sum();
+    if written >= MEGABYTE {
+        text += &format!(", {} MB of state written", written / MEGABYTE);
     }
     text
 }

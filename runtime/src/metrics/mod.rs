@@ -68,6 +68,7 @@ pub(crate) struct Metrics {
     pub slowest_split: Mutex<Option<SlowestSplit>>,
     pub furthest_split: HighMark,
     pub state_expires: AtomicBool,
+    pub state_bytes_written: AtomicU64,
     node: usize,
     rows_in: Counter,
     pub bad_rows: Counter,

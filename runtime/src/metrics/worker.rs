@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use millrace_proto::{CheckpointPhases, Measurements, NodeInput, OperatorProgress, Progress};
@@ -99,6 +100,7 @@ impl WorkerMetrics {
             late_rows: metrics.late_rows.get(),
             bad_rows: metrics.bad_rows.get(),
             future_rows: metrics.future_rows.get(),
+            state_bytes_written: metrics.state_bytes_written.load(Relaxed),
             slowest_split: metrics.slowest_split.lock().clone(),
         }
     }

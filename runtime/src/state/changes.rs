@@ -4,12 +4,15 @@
 //! the scope ahead of the key group, a closed window is one range to delete, and timers are one
 //! sorted run.
 
+use super::warm;
 use crate::keys::Key;
 use crate::time::Timestamp;
 use crate::{Error, Result};
 
 const PREFIX_LEN: usize = 12;
 const SIGN: u64 = 1 << 63;
+/// Changes are kept in chunks of about this size, since one buffer would be copied as it doubles.
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// All keys of one table in one scope start with this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +79,8 @@ pub enum Change {
 }
 
 struct Entry {
-    start: usize,
+    chunk: u32,
+    start: u32,
     key_len: u32,
     value_len: u32,
     /// An index into the prefixes.
@@ -89,7 +93,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Changes {
     prefixes: Vec<Prefix>,
-    bytes: Vec<u8>,
+    chunks: Vec<Vec<u8>>,
     entries: Vec<Entry>,
 }
 
@@ -108,15 +112,22 @@ impl Changes {
         if self.prefixes.last() != Some(&prefix) {
             self.prefixes.push(prefix);
         }
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(key.bytes);
-        let change = write_value(&mut self.bytes)?;
-        let len = u32::try_from(self.bytes.len() - start).map_err(|_| {
+        match self.chunks.last() {
+            Some(chunk) if chunk.len() < CHUNK_BYTES - CHUNK_BYTES / 16 => {}
+            last => self.chunks.push(Vec::with_capacity(last.map_or(0, |_| CHUNK_BYTES))),
+        }
+        let chunk = self.chunks.len() - 1;
+        let bytes = &mut self.chunks[chunk];
+        let start = bytes.len();
+        bytes.extend_from_slice(key.bytes);
+        let change = write_value(bytes)?;
+        let len = u32::try_from(bytes.len() - start).map_err(|_| {
             Error::Value("the state of one key is larger than the limit of 4 GiB".into())
         })?;
         let (key_len, prefix) = (key.bytes.len() as u32, self.prefixes.len() as u32 - 1);
-        let value_len = len - key_len;
-        self.entries.push(Entry { start, key_len, value_len, prefix, group: key.group, change });
+        let (chunk, start, value_len, group) =
+            (chunk as u32, start as u32, len - key_len, key.group);
+        self.entries.push(Entry { chunk, start, key_len, value_len, prefix, group, change });
         Ok(())
     }
 
@@ -125,7 +136,7 @@ impl Changes {
         self,
         mut write: impl FnMut(&[u8], Change, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let Self { prefixes, bytes, mut entries } = self;
+        let Self { prefixes, chunks, mut entries } = self;
         let mut sorted = prefixes.clone();
         sorted.sort();
         let rank = |prefix: &Prefix| sorted.partition_point(|other| other < prefix) as u32;
@@ -133,16 +144,17 @@ impl Changes {
         entries.iter_mut().for_each(|entry| entry.prefix = ranks[entry.prefix as usize]);
         // First by numbers alone; the keys of one group then fit in the processor's cache.
         let head = |entry: &Entry| u64::from(entry.prefix) << 16 | u64::from(entry.group);
-        let key = |entry: &Entry| &bytes[entry.start..][..entry.key_len as usize];
+        let bytes = |entry: &Entry| &chunks[entry.chunk as usize][entry.start as usize..];
+        let key = |entry: &Entry| &bytes(entry)[..entry.key_len as usize];
         entries.sort_unstable_by_key(head);
         let mut stored_key = Vec::new();
         for group in entries.chunk_by_mut(|a, b| head(a) == head(b)) {
+            warm(&*group, |entry| bytes(entry).first().copied());
             group.sort_unstable_by_key(key);
             for entry in &*group {
                 stored_key.clear();
                 sorted[entry.prefix as usize].write_key(entry.group, key(entry), &mut stored_key);
-                let value =
-                    &bytes[entry.start + entry.key_len as usize..][..entry.value_len as usize];
+                let value = &bytes(entry)[entry.key_len as usize..][..entry.value_len as usize];
                 write(&stored_key, entry.change, value)?;
             }
         }

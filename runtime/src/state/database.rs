@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use rocksdb::{DBPinnableSlice, ReadOptions};
 
 use super::changes::{Change, group_of, table_of};
@@ -17,6 +18,8 @@ use crate::{IoContext, Result};
 
 /// Each shard costs files and time at every checkpoint, so more than this are merged.
 const MAX_SHARDS: usize = 8;
+/// Fewer recent reads than this cost too little to compact for.
+const MIN_FAVOURED_READS: usize = 10_000;
 
 /// What a subtask starts from.
 #[derive(Default)]
@@ -48,6 +51,15 @@ impl Drop for Frozen {
 pub(super) struct Database {
     /// In the order of their key groups, which have no gaps.
     shards: Vec<Shard>,
+    traffic: Mutex<Traffic>,
+}
+
+/// How many keys were read and written lately.
+#[derive(Default)]
+struct Traffic {
+    reads: usize,
+    writes: usize,
+    favours_reads: bool,
 }
 
 impl Database {
@@ -69,7 +81,7 @@ impl Database {
                 copy(Shard::open(image, blocks)?, &merged, &rewrites)?;
                 std::fs::remove_dir_all(&folder).or_worker_cannot("remove", folder)?;
             }
-            return Ok(Self { shards: vec![merged] });
+            return Ok(Self { shards: vec![merged], traffic: Mutex::default() });
         }
         let (mut images, mut next) = (Vec::new(), groups.start);
         for image in inherited {
@@ -81,7 +93,7 @@ impl Database {
         let shards = images.into_iter().map(|image| Shard::open(image, blocks));
         let mut shards = shards.collect::<Result<Vec<_>>>()?;
         shards.iter_mut().try_for_each(Shard::sweep_strays)?;
-        Ok(Self { shards })
+        Ok(Self { shards, traffic: Mutex::default() })
     }
 
     /// Stores what `feed` gives the function that it is called with, in the order of keys.
@@ -90,8 +102,26 @@ impl Database {
         feed: impl FnOnce(&mut dyn FnMut(&[u8], Change, &[u8]) -> Result<()>) -> Result<()>,
     ) -> Result<()> {
         let mut loaders: Vec<_> = self.shards.iter().map(Shard::loader).collect();
-        feed(&mut |key, change, value| loaders[self.place_of(key)].add(key, change, value))?;
+        let mut writes = 0;
+        feed(&mut |key, change, value| {
+            writes += 1;
+            loaders[self.place_of(key)].add(key, change, value)
+        })?;
+        self.traffic.lock().writes += writes;
         loaders.iter_mut().try_for_each(Loader::ingest)
+    }
+
+    /// Makes compaction eager while keys are mostly read, and lazy while they are mostly written.
+    pub fn tune(&self) -> Result<()> {
+        let mut traffic = self.traffic.lock();
+        let Traffic { reads, writes, favours_reads: favoured } = *traffic;
+        let favours_reads = reads >= writes.max(MIN_FAVOURED_READS);
+        *traffic = Traffic { reads: reads / 2, writes: writes / 2, favours_reads };
+        drop(traffic);
+        match favours_reads == favoured {
+            true => Ok(()),
+            false => self.shards.iter().try_for_each(|shard| shard.favour_reads(favours_reads)),
+        }
     }
 
     /// Both bounds are included.
@@ -104,6 +134,7 @@ impl Database {
     }
 
     pub fn get_many(&self, keys: &[&[u8]]) -> Result<Vec<Option<DBPinnableSlice<'_>>>> {
+        self.traffic.lock().reads += keys.len();
         let mut values: Vec<_> = keys.iter().map(|_| None).collect();
         for (place, shard) in self.shards.iter().enumerate() {
             let own: Vec<_> =
@@ -123,6 +154,11 @@ impl Database {
             (shard.db.raw_iterator_opt(options), shard.image.groups.clone())
         });
         Cursor::new(lanes.collect(), from)
+    }
+
+    /// The size of the table files that are new since the last call.
+    pub fn bytes_gained(&self) -> Result<u64> {
+        self.shards.iter().map(Shard::bytes_gained).sum()
     }
 
     /// Hard-links every shard under a new folder.

@@ -92,6 +92,10 @@ impl Cache for Expiry {
         self.timers.write_back(changes)
     }
 
+    fn shed(&mut self) {
+        self.since.shed();
+    }
+
     fn evict(&mut self) {
         self.since.evict();
         self.timers.evict();

@@ -12,8 +12,10 @@ mod changes;
 mod cursor;
 mod database;
 mod expiry;
+mod filter;
 mod index;
 mod lists;
+mod queue;
 mod runs;
 mod scan;
 mod schema;
@@ -36,6 +38,7 @@ pub(crate) use database::{Frozen, Inheritance};
 pub use expiry::Expiry;
 pub use index::KeyIndex;
 pub use lists::{Appendable, Lists};
+pub use queue::Queue;
 pub use runs::{Merge, Runs};
 pub use scan::{Entries, Scan};
 pub(crate) use schema::Rewrites;
@@ -44,7 +47,7 @@ pub use scopes::Scopes;
 pub(crate) use shard::ShardImage;
 pub use store::Store;
 pub use table::Table;
-pub use time_bags::TimeBags;
+pub use time_bags::{Bag, Found, TimeBags};
 pub use timers::Timers;
 
 use crate::Result;
@@ -101,6 +104,9 @@ pub trait Cache {
 
     /// Adds all that the disk does not have yet to `changes`.
     fn write_back(&mut self, changes: &mut Changes) -> Result<()>;
+
+    /// Frees what it can of the memory whose content the disk has.
+    fn shed(&mut self) {}
 
     /// Frees the memory, after a write-back.
     fn evict(&mut self);

@@ -109,6 +109,15 @@ impl<V: Values> Scopes<V> {
         }
         Ok(())
     }
+
+    fn shrink(&mut self, shrink: impl Fn(&mut Table<V>)) {
+        (self.bytes, self.spare) = (0, None);
+        for scope in self.tables.values_mut() {
+            shrink(&mut scope.table);
+            scope.bytes = scope.table.tidy();
+            self.bytes += scope.bytes;
+        }
+    }
 }
 
 impl<V: Values> Cache for Scopes<V> {
@@ -132,11 +141,11 @@ impl<V: Values> Cache for Scopes<V> {
         self.tables.values_mut().try_for_each(|scope| scope.table.write_back(changes))
     }
 
+    fn shed(&mut self) {
+        self.shrink(Table::shed);
+    }
+
     fn evict(&mut self) {
-        (self.bytes, self.spare) = (0, None);
-        for scope in self.tables.values_mut() {
-            scope.bytes = 0;
-            scope.table.evict();
-        }
+        self.shrink(Table::evict);
     }
 }

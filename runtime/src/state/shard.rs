@@ -14,15 +14,19 @@ use std::thread::JoinHandle;
 use millrace_proto::StateFile;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, CompactionDecision, DB, DBCompressionType, DBPinnableSlice,
-    DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions, LogLevel, MergeOperands, Options,
-    SstFileWriter, WriteOptions,
+    BlockBasedOptions, CompactionDecision, DB, DBCompactionStyle, DBCompressionType,
+    DBPinnableSlice, DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions, LiveFile, LogLevel,
+    MergeOperands, Options, SstFileWriter, UniversalCompactOptions, WriteOptions,
 };
 
 use super::changes::{Change, group_of};
 use crate::{Error, IoContext, Result};
 
 const FILE_BYTES: u64 = 64 << 20;
+/// Compaction starts at this many sorted runs.
+const MAX_RUNS: i32 = 16;
+/// A read asks the filter of each run, so where reads are many, it pays to start sooner.
+const MAX_RUNS_WHILE_READ: i32 = 3;
 
 /// A shard's files in a folder: downloaded for a restore, or linked for a checkpoint.
 #[derive(Clone)]
@@ -49,6 +53,8 @@ pub(super) struct Shard {
     options: Options,
     has_strays: Arc<AtomicBool>,
     sweeper: Option<JoinHandle<()>>,
+    /// The files at the last call of [`Self::bytes_gained`].
+    counted: parking_lot::Mutex<BTreeSet<String>>,
 }
 
 impl Shard {
@@ -63,7 +69,8 @@ impl Shard {
         let family = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = Arc::new(DB::open_cf_with_opts(&options, &image.folder, family)?);
         let has_strays = Arc::new(image.has_strays.into());
-        Ok(Self { db, image, options, has_strays, sweeper: None })
+        let counted = parking_lot::Mutex::new(image.files.iter().cloned().collect());
+        Ok(Self { db, image, options, has_strays, sweeper: None, counted })
     }
 
     /// Compacts other key groups away, in the background.
@@ -94,8 +101,21 @@ impl Shard {
 
     /// The names of the table files, which a compaction may change at any time.
     fn tables(&self) -> Result<BTreeSet<String>> {
-        let files = self.db.live_files()?.into_iter();
-        Ok(files.map(|file| file.name.trim_start_matches('/').to_owned()).collect())
+        Ok(self.db.live_files()?.iter().map(name_of).collect())
+    }
+
+    /// The size of the table files that are new since the last call.
+    pub fn bytes_gained(&self) -> Result<u64> {
+        let files = self.db.live_files()?;
+        let old = std::mem::replace(&mut *self.counted.lock(), files.iter().map(name_of).collect());
+        let new = files.iter().filter(|file| !old.contains(&name_of(file)));
+        Ok(new.map(|file| file.size as u64).sum())
+    }
+
+    /// Says whether few sorted runs are worth more compaction.
+    pub fn favour_reads(&self, favours_reads: bool) -> Result<()> {
+        let runs = if favours_reads { MAX_RUNS_WHILE_READ } else { MAX_RUNS };
+        Ok(self.db.set_options(&[("level0_file_num_compaction_trigger", &runs.to_string())])?)
     }
 
     pub fn loader(&self) -> Loader<'_> {
@@ -183,6 +203,10 @@ fn needed_files(folder: &Path, tables: &BTreeSet<String>) -> io::Result<Vec<Stri
     Ok(names.into_iter().collect())
 }
 
+fn name_of(file: &LiveFile) -> String {
+    file.name.trim_start_matches('/').to_owned()
+}
+
 fn incoming(folder: &Path) -> PathBuf {
     folder.join("incoming")
 }
@@ -199,7 +223,7 @@ fn options(blocks: &rocksdb::Cache, groups: Range<u16>) -> Options {
 
     let mut options = Options::default();
     options.set_block_based_table_factory(&tables);
-    options.set_compression_type(DBCompressionType::None);
+    options.set_compression_type(DBCompressionType::Lz4);
     options.set_merge_operator_associative("append", append);
     options.set_compaction_filter("own key groups", move |_, key: &[u8], _: &[u8]| {
         match groups.contains(&group_of(key)) {
@@ -208,8 +232,15 @@ fn options(blocks: &rocksdb::Cache, groups: Range<u16>) -> Options {
         }
     });
     options.set_write_buffer_size(1 << 20);
-    // Each write-back is one large file, which RocksDB's default of four would soon rewrite.
-    options.set_level_zero_file_num_compaction_trigger(8);
+    // Each write-back is a sorted run that spans all keys. Levels would rewrite the whole state for
+    // every few of them, where this merges runs of about one size.
+    let mut merging = UniversalCompactOptions::default();
+    merging.set_size_ratio(50);
+    options.set_compaction_style(DBCompactionStyle::Universal);
+    options.set_universal_compaction_options(&merging);
+    options.set_level_zero_file_num_compaction_trigger(MAX_RUNS);
+    options.set_level_zero_slowdown_writes_trigger(3 * MAX_RUNS);
+    options.set_level_zero_stop_writes_trigger(4 * MAX_RUNS);
     options.set_max_open_files(256);
     // Every checkpoint copies the manifest, which by default grows to a gigabyte.
     options.set_max_manifest_file_size(32 << 10);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::TryRecvError;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use futures::FutureExt;
@@ -12,13 +13,16 @@ use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::budget::Share;
+use super::budget::{Pressure, Share};
 use super::changes::Changes;
 use super::cursor::Cursor;
 use super::database::{Database, Frozen, Inheritance};
 use super::writer::{Disk, Work, Writer, stopped};
 use super::{Budget, Cache};
 use crate::Result;
+
+/// Answers once the writer has done all that it was given before.
+type Receipt = mpsc::Receiver<Result<()>>;
 
 /// The disk behind one subtask's tables and timers, each of which has its own name in it.
 #[derive(Clone)]
@@ -27,7 +31,10 @@ pub struct Store(Rc<Inner>);
 struct Inner {
     disk: Arc<Disk>,
     writer: OnceCell<Writer>,
+    budget: Arc<Budget>,
     share: RefCell<Share>,
+    /// While room is being made: answers once the caches' content is on disk.
+    spill: Cell<Option<Receipt>>,
     was_restored: bool,
     has_queued_work: Cell<bool>,
     has_expiry: Cell<bool>,
@@ -41,7 +48,8 @@ impl Store {
         inheritance: Inheritance,
     ) -> Result<Self> {
         let (blocks, database) = (budget.blocks.clone(), OnceLock::new());
-        let disk = Disk { folder, groups, blocks, database, closing: false.into() };
+        let disk =
+            Disk { folder, groups, blocks, database, closing: false.into(), written: 0.into() };
         let was_restored = !inheritance.shards.is_empty();
         if was_restored {
             disk.open(inheritance)?;
@@ -49,7 +57,9 @@ impl Store {
         Ok(Self(Rc::new(Inner {
             disk: Arc::new(disk),
             writer: OnceCell::new(),
+            budget: budget.clone(),
             share: RefCell::new(budget.share()),
+            spill: Cell::new(None),
             was_restored,
             has_queued_work: Cell::new(false),
             has_expiry: Cell::new(false),
@@ -68,15 +78,41 @@ impl Store {
     /// within a call that works through an unbounded amount of state.
     pub fn make_room(&self, caches: &mut [&mut dyn Cache]) -> Result<()> {
         let mut share = self.0.share.borrow_mut();
-        share.set(caches.iter_mut().map(|cache| cache.tidy()).sum());
-        if share.must_evict() {
-            self.evict(caches)?;
-            share.set(0);
+        let held = tidy(caches);
+        share.set(held);
+        let pressure = share.pressure();
+        let spill = match self.0.spill.take() {
+            Some(spill) => spill,
+            None if pressure == Pressure::None => return Ok(()),
+            None => {
+                // Waiting for the writer keeps frozen changes from piling up.
+                self.settle()?;
+                self.write_back(caches)?;
+                self.receipt()?
+            }
+        };
+        // The operator goes on meanwhile, and the entries that it changes are those that stay.
+        if pressure != Pressure::Full && matches!(spill.try_recv(), Err(TryRecvError::Empty)) {
+            self.0.spill.set(Some(spill));
+            return Ok(());
         }
+        self.shed(caches)?;
+        if tidy(caches) > held / 2 {
+            self.evict(caches)?;
+        }
+        share.set(tidy(caches));
+        share.note_overflow();
         Ok(())
     }
 
-    /// Waiting for the writer keeps frozen changes from piling up.
+    /// Drops what has not changed since the last write-back.
+    pub(super) fn shed(&self, caches: &mut [&mut dyn Cache]) -> Result<()> {
+        self.settle()?;
+        caches.iter_mut().for_each(|cache| cache.shed());
+        Ok(())
+    }
+
+    /// Drops everything.
     pub(super) fn evict(&self, caches: &mut [&mut dyn Cache]) -> Result<()> {
         self.write_back(caches)?;
         caches.iter_mut().for_each(|cache| cache.evict());
@@ -116,6 +152,15 @@ impl Store {
         self.0.has_expiry.get()
     }
 
+    /// The size of all files that RocksDB was given or has made of them.
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.0.disk.written.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn budget(&self) -> &Arc<Budget> {
+        &self.0.budget
+    }
+
     pub(super) fn note_expiry(&self) {
         self.0.has_expiry.set(true);
     }
@@ -131,7 +176,12 @@ impl Store {
     /// The database with every earlier write in it, if there ever was one.
     pub(super) fn database(&self) -> Result<Option<&Database>> {
         self.settle()?;
-        Ok(self.0.disk.database.get())
+        Ok(self.database_as_it_is())
+    }
+
+    /// The database with at least the writes up to the last eviction or [`Self::settle`].
+    pub(super) fn database_as_it_is(&self) -> Option<&Database> {
+        self.0.disk.database.get()
     }
 
     /// A cursor on the first key at or after `from` that stops before `to`.
@@ -142,14 +192,18 @@ impl Store {
         Ok(Some(entries))
     }
 
-    fn settle(&self) -> Result<()> {
+    /// Waits for the writer to do all that it was given.
+    pub(super) fn settle(&self) -> Result<()> {
         if self.0.has_queued_work.get() {
-            let (done, settled) = mpsc::channel();
-            self.send(Work::Settle(done))?;
-            settled.recv().map_err(|_| stopped())??;
+            self.receipt()?.recv().map_err(|_| stopped())??;
             self.0.has_queued_work.set(false);
         }
         Ok(())
+    }
+
+    fn receipt(&self) -> Result<Receipt> {
+        let (done, receipt) = mpsc::channel();
+        self.send(Work::Settle(done)).map(|()| receipt)
     }
 
     fn send(&self, work: Work) -> Result<()> {
@@ -160,6 +214,10 @@ impl Store {
         let writer = Writer::start(self.0.disk.clone())?;
         self.0.writer.get_or_init(|| writer).send(work)
     }
+}
+
+fn tidy(caches: &mut [&mut dyn Cache]) -> usize {
+    caches.iter_mut().map(|cache| cache.tidy()).sum()
 }
 
 impl Drop for Inner {

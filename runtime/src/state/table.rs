@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::changes::{Change, Changes, Prefix};
+use super::filter::{Filter, Fingerprint};
 use super::{Cache, KeyIndex, Scan, Slot, Store, Values, warm};
 use crate::Result;
 use crate::keys::{Key, Keys};
@@ -32,6 +33,10 @@ pub struct Table<V> {
     /// The disk has nothing that is not in memory too.
     pub(super) is_resident: bool,
     pub(super) has_stored: bool,
+    /// The keys that may be only on disk. Those of a restored table are not known.
+    evicted: Option<Filter>,
+    /// Keys were forgotten whose deletion may still be on its way to the disk.
+    has_swept: bool,
     next_sweep: usize,
 }
 
@@ -58,6 +63,8 @@ impl<V: Values> Table<V> {
             dirty: Vec::new(),
             is_resident: !has_stored,
             has_stored,
+            evicted: (!has_stored).then(Filter::default),
+            has_swept: false,
             next_sweep: MIN_SWEEP,
         }
     }
@@ -82,16 +89,14 @@ impl<V: Values> Table<V> {
     /// The slot of each key that has a value, to read. To change one, [`Self::touch`] it.
     pub fn find<'k>(&mut self, keys: impl Iterator<Item = Key<'k>>) -> Result<Vec<Option<Slot>>> {
         let filled = |table: &Self, slot: Slot| Some(slot).filter(|&s| !table.values.is_vacant(s));
-        if self.is_resident {
-            let slots = self.index.get_all(keys);
-            if !self.index.is_small() {
-                self.values.warm(&slots.iter().flatten().copied().collect::<Vec<_>>());
-            }
-            return Ok(slots.into_iter().map(|slot| filled(self, slot?)).collect());
+        let slots = match self.is_resident {
+            true => self.index.get_all(keys),
+            false => self.fetch(&keys.collect::<Vec<_>>())?,
+        };
+        if !self.index.is_small() {
+            self.values.warm(&slots.iter().flatten().copied().collect::<Vec<_>>());
         }
-        let slots = self.insert(keys);
-        self.load(&slots)?;
-        Ok(slots.into_iter().map(|slot| filled(self, slot)).collect())
+        Ok(slots.into_iter().map(|slot| filled(self, slot?)).collect())
     }
 
     /// [`Self::locate`] for one key.
@@ -181,8 +186,36 @@ impl<V: Values> Table<V> {
         let len = self.index.keys().len();
         if len > self.flags.len() {
             self.values.grow(len);
-            self.flags.resize(len, if self.is_resident { LOADED } else { STORED });
+            self.add_flags(len);
         }
+    }
+
+    fn add_flags(&mut self, len: usize) {
+        if self.is_resident {
+            return self.flags.resize(len, LOADED);
+        }
+        let new = (self.flags.len()..len).map(|slot| self.index.keys().get(slot));
+        let flag = |may_be_stored| if may_be_stored { STORED } else { LOADED };
+        self.flags.extend(self.may_be_evicted(new).into_iter().map(flag));
+    }
+
+    fn may_be_evicted<'k>(&self, keys: impl Iterator<Item = Key<'k>>) -> Vec<bool> {
+        match &self.evicted {
+            Some(filter) => filter.may_contain(&keys.map(Fingerprint::of).collect::<Vec<_>>()),
+            None => vec![true; keys.count()],
+        }
+    }
+
+    /// A loaded slot for each key, except for some that have no value.
+    fn fetch(&mut self, keys: &[Key<'_>]) -> Result<Vec<Option<Slot>>> {
+        let mut slots = self.index.get_all(keys.iter().copied());
+        let mut missing: Vec<_> = (0..keys.len()).filter(|&at| slots[at].is_none()).collect();
+        let mut verdicts = self.may_be_evicted(missing.iter().map(|&at| keys[at])).into_iter();
+        missing.retain(|_| verdicts.next() == Some(true));
+        for (&at, slot) in missing.iter().zip(self.insert(missing.iter().map(|&at| keys[at]))) {
+            slots[at] = Some(slot);
+        }
+        self.load(&slots.iter().flatten().copied().collect::<Vec<_>>()).map(|()| slots)
     }
 
     fn load(&mut self, slots: &[Slot]) -> Result<()> {
@@ -194,8 +227,15 @@ impl<V: Values> Table<V> {
             let flags = &mut self.flags[slot as usize];
             std::mem::replace(flags, *flags | LOADED) & LOADED == 0
         });
+        // Other writes are of keys that are still in memory, so a read need not wait for them.
+        let was_appended_to = |&slot: &Slot| !self.values.is_vacant(slot);
+        if std::mem::take(&mut self.has_swept) || missing.iter().any(was_appended_to) {
+            self.store.settle()?;
+        }
+        // RocksDB shares more work among keys that are near each other.
+        missing.sort_unstable_by_key(|&slot| self.index.keys().groups()[slot as usize]);
         for missing in missing.chunks(KEYS_PER_READ) {
-            let Some(database) = self.store.database()? else { break };
+            let Some(database) = self.store.database_as_it_is() else { break };
             let (mut bytes, mut ranges) = (Vec::new(), Vec::new());
             for key in self.index.keys().picked(missing) {
                 let start = bytes.len();
@@ -222,15 +262,20 @@ impl<V: Values> Table<V> {
         };
         let kept: Vec<Slot> = (0..len as Slot).filter(is_needed).collect();
         if kept.len() <= len / 2 {
-            let mut index = KeyIndex::with_capacity(kept.len());
-            index.insert_all(self.index.keys().picked(&kept));
-            self.index = index;
-            self.values = self.values.take(&kept);
-            self.flags = kept.iter().map(|&slot| self.flags[slot as usize]).collect();
-            let is_dirty = |&slot: &Slot| self.flags[slot as usize] & DIRTY != 0;
-            self.dirty = (0..kept.len() as Slot).filter(is_dirty).collect();
+            self.keep_only(&kept);
+            self.has_swept = true;
         }
         self.next_sweep = (2 * self.flags.len()).max(MIN_SWEEP);
+    }
+
+    fn keep_only(&mut self, kept: &[Slot]) {
+        let mut index = KeyIndex::with_capacity(kept.len());
+        index.insert_all(self.index.keys().picked(kept));
+        self.index = index;
+        self.values = self.values.take(kept);
+        self.flags = kept.iter().map(|&slot| self.flags[slot as usize]).collect();
+        let is_dirty = |&slot: &Slot| self.flags[slot as usize] & DIRTY != 0;
+        self.dirty = (0..kept.len() as Slot).filter(is_dirty).collect();
     }
 }
 
@@ -248,7 +293,11 @@ impl<V: Values> Cache for Table<V> {
             let (key, flags) =
                 (self.index.keys().get(slot as usize), &mut self.flags[slot as usize]);
             if !self.values.is_vacant(slot) {
-                changes.push(self.prefix, key, |out| self.values.encode_change(slot, out))?;
+                changes.push(self.prefix, key, |out| {
+                    let change = self.values.encode_change(slot, out)?;
+                    // A read can stop at a whole value, but must look for what an append follows.
+                    Ok(if *flags & STORED == 0 { Change::Put } else { change })
+                })?;
                 *flags |= STORED;
                 self.has_stored = true;
             } else if *flags & (STORED | LOADED) == STORED | LOADED {
@@ -260,7 +309,23 @@ impl<V: Values> Cache for Table<V> {
         Ok(())
     }
 
+    fn shed(&mut self) {
+        if self.dirty.len() == self.flags.len() && !self.dirty.is_empty() {
+            return;
+        }
+        let slots = self.keys().iter().zip(&self.flags);
+        let leaving = slots.filter(|(_, flags)| *flags & (DIRTY | STORED) == STORED);
+        let leaving: Vec<_> = leaving.map(|(key, _)| Fingerprint::of(key)).collect();
+        self.is_resident &= leaving.is_empty();
+        if let Some(filter) = &mut self.evicted {
+            filter.add(&leaving, self.store.budget());
+        }
+        let kept = std::mem::take(&mut self.dirty);
+        self.keep_only(&kept);
+        self.next_sweep = (2 * kept.len()).max(MIN_SWEEP);
+    }
+
     fn evict(&mut self) {
-        *self = Self::new(self.store.clone(), self.prefix, self.values.empty(), self.has_stored);
+        self.shed();
     }
 }

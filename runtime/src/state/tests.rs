@@ -86,7 +86,7 @@ fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
     let bytes: Vec<_> = (0..8).map(|_| vec![0; random.random_range(0..30)]).collect();
     let keys: Keys = bytes.iter().map(|bytes| Key::new(bytes)).collect();
     let (time, byte) = (random.random_range(-3..4), random.random::<u8>());
-    match random.random_range(0..23) {
+    match random.random_range(0..25) {
         0..5 => {
             let table = state.counts.table(time);
             for (slot, key) in table.locate(keys.iter()).unwrap().into_iter().zip(bytes) {
@@ -138,6 +138,10 @@ fn step(state: &mut State, model: &mut Model, random: &mut StdRng) {
                 state.timers.cancel(time, key);
                 model.timers.remove(&(time, key.group, key.bytes.into()));
             }
+        }
+        22..24 => {
+            let (store, mut caches) = state.caches();
+            store.shed(&mut caches).unwrap();
         }
         17..19 => {
             let (store, mut caches) = state.caches();
@@ -235,8 +239,9 @@ fn timers_that_are_set_and_cancelled_in_any_order_match_a_model() {
     let (root, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(0));
     let (mut state, mut model) =
         (State::open(root.path(), ALL_GROUPS, Vec::new()), BTreeSet::new());
-    for _ in 0..4000 {
-        let (time, byte) = (random.random_range(0..3), [random.random_range(0..4)]);
+    for step in 0..6000 {
+        // Times move on, so that they are met both before and after they get a bucket.
+        let (time, byte) = (step / 40 + random.random_range(0..3), [random.random_range(0..4)]);
         let key = Key::new(&byte);
         match random.random_range(0..100) {
             0..45 => {
@@ -259,12 +264,102 @@ fn timers_that_are_set_and_cancelled_in_any_order_match_a_model() {
 }
 
 #[test]
+fn a_queue_matches_a_model_across_evictions_and_restores() {
+    let (root, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(0));
+    let (mut states, mut model) = (rescale(&root.path().join("0"), &mut [], 1), BTreeSet::new());
+    let mut queue = Queue::open(&states[0].store, "queue");
+    for step in 1..1500_u32 {
+        let (time, store) = (random.random_range(-2..3), states[0].store.clone());
+        match random.random_range(0..100) {
+            0..55 => {
+                for copy in 0..random.random_range(1..20) {
+                    // Some are so long that reading takes several goes.
+                    let mut bytes =
+                        vec![random.random_range(0..2); [0, 3, 9, 9000][step as usize % 4]];
+                    bytes.extend(step.to_le_bytes().into_iter().chain([copy]));
+                    let group = random.random_range(0..3);
+                    queue.push(time, group, &bytes).unwrap();
+                    model.insert((time, group, bytes));
+                }
+            }
+            55..92 => {
+                let (limit, mut due) = (random.random_range(1..25), Vec::new());
+                let take = |time, group, bytes: &[u8]| {
+                    due.push((time, group, bytes.to_vec()));
+                    due.len() == limit
+                };
+                queue.take_due(time, take).unwrap();
+                assert!(model.extract_if(.., |it| it.0 <= time).take(limit).eq(due), "step {step}");
+            }
+            92..97 => store.write_back(&mut [&mut queue]).unwrap(),
+            97..99 => store.evict(&mut [&mut queue]).unwrap(),
+            _ => {
+                store.write_back(&mut [&mut queue]).unwrap();
+                states = rescale(&root.path().join(step.to_string()), &mut states, 1);
+                queue = Queue::open(&states[0].store, "queue");
+            }
+        }
+    }
+}
+
+#[test]
+fn state_that_outgrows_its_budget_keeps_the_keys_in_use_and_loses_none() {
+    let (root, budget) = (tempfile::tempdir().unwrap(), Budget::new(4 << 20));
+    let store = Store::open(root.path().into(), &budget, ALL_GROUPS, Inheritance::default());
+    let store = store.unwrap();
+    let mut table = Table::open(&store, "lists", Lists::default()).unwrap();
+    let (hot, mut sheddings_with_hot) = (Key::new(b"hot"), 0);
+    let keys = |round: u32| Vec::from_iter((0..20).map(|n: u32| (20 * round + n).to_le_bytes()));
+    for round in 0..1000 {
+        let keys = keys(round);
+        for slot in table.locate(keys.iter().map(|key| Key::new(key))).unwrap() {
+            table.values.append(slot, |list| list.extend([round as u8; 1000]));
+        }
+        let slot = table.locate_one(hot).unwrap();
+        table.values.append(slot, |list| list.push(0));
+        let before = table.keys().len();
+        store.make_room(&mut [&mut table]).unwrap();
+        assert!(table.tidy() < 2 << 20);
+        let has_shed = table.keys().len() < before;
+        sheddings_with_hot += usize::from(has_shed && table.index.get(hot).is_some());
+    }
+    assert!(sheddings_with_hot > 0 && store.bytes_written() > 0);
+    for round in (0..1010).step_by(10) {
+        for slot in table.find(keys(round).iter().map(|key| Key::new(key))).unwrap() {
+            let list = slot.map(|slot| table.values.get(slot));
+            assert_eq!(list, (round < 1000).then_some(&[round as u8; 1000][..]));
+        }
+    }
+    let slot = table.locate_one(hot).unwrap();
+    assert_eq!(table.values.get(slot).len(), 1000);
+}
+
+#[test]
+fn state_that_is_mostly_read_is_compacted_into_few_files() {
+    let root = tempfile::tempdir().unwrap();
+    let mut state = State::open(root.path(), ALL_GROUPS, Vec::new());
+    let keys: Vec<_> = (0..30_000_u32).map(u32::to_le_bytes).collect();
+    for keys in keys.chunks(3000) {
+        for slot in state.lists.locate(keys.iter().map(|key| Key::new(key))).unwrap() {
+            state.lists.values.append(slot, |list| list.push(1));
+        }
+        state.store.evict(&mut [&mut state.lists]).unwrap();
+    }
+    let tables =
+        |frozen: Frozen| frozen.shards[0].files.iter().filter(|it| it.ends_with(".sst")).count();
+    assert_eq!(tables(state.checkpoint(0).unwrap()), 10);
+    assert!(!state.lists.find(keys.iter().map(|key| Key::new(key))).unwrap().contains(&None));
+    assert!((1..10_000).any(|id| tables(state.checkpoint(id).unwrap()) <= 3));
+}
+
+#[test]
 fn after_a_rescale_other_key_groups_leave_the_disk() {
     let root = tempfile::tempdir().unwrap();
     let mut states = rescale(&root.path().join("whole"), &mut [], 1);
+    let mut random = StdRng::seed_from_u64(0);
     for n in 0..20_000_u32 {
         let slot = states[0].lists.locate_one(Key::new(&n.to_le_bytes())).unwrap();
-        states[0].lists.values.append(slot, |list| list.extend([0; 100]));
+        states[0].lists.values.append(slot, |list| list.extend(random.random::<[u8; 100]>()));
     }
     let bytes = |frozen: Frozen| -> u64 {
         let files = std::fs::read_dir(&frozen.shards[0].folder).unwrap();

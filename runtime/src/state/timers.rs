@@ -12,6 +12,9 @@ use crate::keys::{Key, Keys};
 use crate::time::Timestamp;
 
 const TIMERS_PER_READ: usize = 4096;
+/// A time gets a bucket once so many timers were set for it. For fewer, a bucket costs more.
+const CROWD: u32 = 8;
+const COUNTED_TIMES: usize = 1021;
 
 /// Sorts as its key in RocksDB does.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,9 +43,11 @@ impl Timer {
 pub struct Timers {
     store: Store,
     id: u32,
-    /// Where timers wait until their time is due, since hashing is far cheaper than ordering.
+    /// Where the timers of a crowded time wait until it is due, since hashing is far cheaper than ordering.
     waiting: BTreeMap<Timestamp, Bucket>,
-    /// Due, and set since the last write-back.
+    /// How many timers were lately set for some times that have no bucket.
+    counts: Vec<(Timestamp, u32)>,
+    /// In no bucket, and set since the last write-back.
     fresh: BTreeSet<Timer>,
     /// The stored timers that come before `unread`.
     stored: BTreeSet<Timer>,
@@ -62,6 +67,7 @@ impl Timers {
             store: store.clone(),
             id: Store::table_id(name),
             waiting: BTreeMap::new(),
+            counts: Vec::new(),
             fresh: BTreeSet::new(),
             stored: BTreeSet::new(),
             unread: None,
@@ -75,8 +81,25 @@ impl Timers {
 
     /// Sets a timer.
     pub fn set(&mut self, time: Timestamp, key: Key<'_>) {
+        if self.waiting.contains_key(&time) || self.count(time) >= CROWD {
+            return self.put_in_bucket(time, key);
+        }
+        self.store.note_expiry();
+        let timer = Timer::new(time, key);
+        let bytes = timer.byte_size();
+        self.bytes += if self.fresh.insert(timer) { bytes } else { 0 };
+    }
+
+    /// Counts a timer, and says how many its time has had since another took its place.
+    fn count(&mut self, time: Timestamp) -> u32 {
+        self.counts.resize(COUNTED_TIMES, (0, 0));
+        let (counted, count) = &mut self.counts[time.unsigned_abs() as usize % COUNTED_TIMES];
+        *count = if std::mem::replace(counted, time) == time { count.saturating_add(1) } else { 1 };
+        *count
+    }
+
+    fn put_in_bucket(&mut self, time: Timestamp, key: Key<'_>) {
         let bucket = self.waiting.entry(time).or_insert_with(|| {
-            self.store.note_expiry();
             self.bytes += Bucket::default().byte_size();
             Bucket::default()
         });
@@ -84,7 +107,7 @@ impl Timers {
         let is_stored_again = bucket.insert(key);
         self.bytes += bucket.byte_size();
         if is_stored_again {
-            self.keep_stored(time, key);
+            self.keep_stored(&Timer::new(time, key));
         }
     }
 
@@ -109,8 +132,8 @@ impl Timers {
     }
 
     /// Calls off a timer's deletion from the database.
-    fn keep_stored(&mut self, time: Timestamp, key: Key<'_>) {
-        self.bytes -= self.cancelled.take(&Timer::new(time, key)).map_or(0, |it| it.byte_size());
+    fn keep_stored(&mut self, timer: &Timer) {
+        self.bytes -= self.cancelled.take(timer).map_or(0, |it| it.byte_size());
     }
 
     /// The time of the earliest timer.
@@ -123,25 +146,35 @@ impl Timers {
     /// keys, earliest first. A key may come more than once.
     pub fn take_due(&mut self, now: Timestamp, limit: usize) -> Result<(Vec<Timestamp>, Keys)> {
         let (mut times, mut keys) = (Vec::new(), Keys::default());
-        while times.len() < limit
-            && let Some(time) = self.earliest()?.filter(|&time| time <= now)
-        {
-            self.put_in_order(time);
-            let Some(timer) = self.front()?.filter(|timer| timer.time == time).cloned() else {
-                continue;
-            };
-            times.push(timer.time);
-            keys.push(timer.key());
-            if self.fresh.first() == Some(&timer) {
-                self.fresh.pop_first();
-                self.bytes -= timer.byte_size();
-            }
-            if self.stored.first() == Some(&timer) {
-                self.bytes -= timer.byte_size();
-                self.last_fired = self.stored.pop_first();
+        while times.len() < limit {
+            let ordered = self.front()?.map(|timer| timer.time);
+            let bucket = self.waiting.first_key_value().map(|(&time, _)| time);
+            if let Some(time) = bucket.filter(|&it| it <= now && ordered.is_none_or(|at| it <= at))
+            {
+                self.put_in_order(time);
+            } else if let Some(timer) = ordered.filter(|&at| at <= now).and_then(|_| self.pop()) {
+                times.push(timer.time);
+                keys.push(timer.key());
+            } else {
+                break;
             }
         }
         Ok((times, keys))
+    }
+
+    /// Removes the first timer from both ordered sets.
+    fn pop(&mut self) -> Option<Timer> {
+        let (is_fresh, is_stored) = match (self.fresh.first(), self.stored.first()) {
+            (Some(fresh), Some(stored)) => (fresh <= stored, stored <= fresh),
+            (fresh, stored) => (fresh.is_some(), stored.is_some()),
+        };
+        let fresh = if is_fresh { self.fresh.pop_first() } else { None };
+        let stored = if is_stored { self.stored.pop_first() } else { None };
+        self.bytes -= fresh.iter().chain(&stored).map(Timer::byte_size).sum::<usize>();
+        if is_stored {
+            self.last_fired.clone_from(&stored);
+        }
+        fresh.or(stored)
     }
 
     /// Moves the timers that wait for `time`, which is the earliest, into the ordered sets.
@@ -218,10 +251,17 @@ impl Cache for Timers {
             let first = self.prefix(Timestamp::MIN).bytes().to_vec();
             self.store.delete_range(first, self.stored_key(&last))?;
         }
-        // Back to wait with any twin, so that no key is written twice.
         for timer in std::mem::take(&mut self.fresh) {
             self.bytes -= timer.byte_size();
-            self.set(timer.time, timer.key());
+            if self.waiting.contains_key(&timer.time) {
+                // There it meets any twin, so that no key is written twice.
+                self.put_in_bucket(timer.time, timer.key());
+                continue;
+            }
+            self.keep_stored(&timer);
+            changes.push(self.prefix(timer.time), timer.key(), |_| Ok(Change::Put))?;
+            let bytes = timer.byte_size();
+            self.bytes += if self.is_read(&timer) && self.stored.insert(timer) { bytes } else { 0 };
         }
         let mut cancelled = std::mem::take(&mut self.cancelled);
         self.bytes -= cancelled.iter().map(Timer::byte_size).sum::<usize>();

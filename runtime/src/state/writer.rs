@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
@@ -29,6 +29,8 @@ pub(super) struct Disk {
     /// Opened by the first write, so state that stays in memory costs no database.
     pub database: OnceLock<Database>,
     pub closing: AtomicBool,
+    /// The size of all table files that the database has gained.
+    pub written: AtomicU64,
 }
 
 pub(super) struct Writer {
@@ -75,8 +77,7 @@ impl Disk {
                     health = health.and_then(|()| self.database()?.delete_range(&first, &last));
                 }
                 Work::Checkpoint(folder, done) => {
-                    let _ =
-                        done.send(health.clone().and_then(|()| self.database()?.freeze(folder)));
+                    let _ = done.send(health.clone().and_then(|()| self.freeze(folder)));
                 }
                 Work::Settle(done) => {
                     let _ = done.send(health.clone());
@@ -94,6 +95,17 @@ impl Disk {
         Ok(self.database.get_or_init(|| database))
     }
 
+    fn freeze(&self, folder: PathBuf) -> Result<Frozen> {
+        self.take_stock()?;
+        self.database()?.freeze(folder)
+    }
+
+    fn take_stock(&self) -> Result<()> {
+        let database = self.database()?;
+        self.written.fetch_add(database.bytes_gained()?, Ordering::Relaxed);
+        database.tune()
+    }
+
     fn write(&self, changes: Changes) -> Result<()> {
         self.database()?.load(|add| {
             changes.for_each_sorted(|key, change, value| {
@@ -102,6 +114,7 @@ impl Disk {
                     false => add(key, change, value),
                 }
             })
-        })
+        })?;
+        self.take_stock()
     }
 }

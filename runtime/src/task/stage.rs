@@ -251,6 +251,8 @@ impl Inner {
             && let Some(snapshot) = identity.snapshot(checkpoint)
         {
             identity.metrics.state_expires.store(self.store.has_expiry(), Ordering::Relaxed);
+            let written = self.store.bytes_written();
+            identity.metrics.state_bytes_written.store(written, Ordering::Relaxed);
             identity.report(Report::Snapshot(Box::new(self.freeze(snapshot)?)));
         }
         self.output.signal(signal).await

@@ -8,14 +8,14 @@ use millrace_runtime::encoding::{Reader, put_i64};
 use millrace_runtime::exchange::Keyed;
 use millrace_runtime::keys::Key;
 use millrace_runtime::operator::{Context, Operator, Output};
-use millrace_runtime::state::{Bags, Cache, Place, Store, TimeBags, Timers};
-use millrace_runtime::time::{END_OF_TIME, Timestamp};
+use millrace_runtime::state::{Bag, Bags, Cache, Found, Place, Queue, Store, TimeBags};
+use millrace_runtime::time::Timestamp;
 use millrace_runtime::{Result, async_trait};
 
 use super::probe::{MATCHES, Probe, TIME};
 use super::shape::{Half, Shape, in_order};
 use super::{LEFT, RIGHT, SIDE_NAMES};
-use crate::batch::Changes;
+use crate::batch::{Changes, Packed};
 use crate::ops::lateness::{EventTimes, Lateness};
 
 pub(super) struct IntervalJoin {
@@ -29,9 +29,9 @@ pub(super) struct IntervalJoin {
 struct Side {
     time_column: usize,
     rows: TimeBags,
-    /// When each kept row that came without a partner can have none any more. The key is its time,
+    /// When each kept row that came without a partner can have none any more. An entry is its time,
     /// its offset in its bag and its own key.
-    unmatched: Timers,
+    unmatched: Queue,
 }
 
 impl IntervalJoin {
@@ -48,7 +48,7 @@ impl IntervalJoin {
             Ok(Side {
                 time_column: times[side],
                 rows: TimeBags::open(&store, name, TIME + 1, reach)?,
-                unmatched: Timers::open(&store, &format!("{name} unmatched")),
+                unmatched: Queue::open(&store, &format!("{name} unmatched")),
             })
         };
         let left = open(LEFT, [upper.saturating_neg(), lower.saturating_neg()])?;
@@ -68,16 +68,14 @@ impl IntervalJoin {
     ) -> Result<Vec<i64>> {
         let time = |row: u32| times.millis(row as usize);
         let stored = &mut self.sides[1 - side].rows;
-        let lookups =
+        let partner_times = stored.partner_times();
+        let ranges: Vec<_> = (0..input.keys.len() as u32).map(time).map(partner_times).collect();
+        let Found { tables, bags } =
             stored.find(rows.iter().map(|&it| (it, input.keys.get(it as usize), time(it))))?;
-        let ranges: Vec<_> =
-            (0..input.keys.len() as u32).map(|row| stored.partner_times(time(row))).collect();
-        let is_near = |row: u32, bags: &Bags, place| {
-            let [first, last] = ranges[row as usize];
-            (first..=last).contains(&bags.note(place, TIME))
-        };
-        let probe = Probe::new(&self.shape, side, &input.rows, &mut stored.bags, is_near);
-        probe.run(lookups.into_iter(), out).await
+        let is_near =
+            |row: u32, bags: &Bags, place| ranges[row as usize].contains(&bags.note(place, TIME));
+        let probe = Probe::new(&self.shape, side, &input.rows, tables, is_near);
+        probe.run(bags.into_iter().map(|(row, bag)| (row, Some(bag))), out).await
     }
 
     fn keep(
@@ -90,35 +88,33 @@ impl IntervalJoin {
     ) -> Result<()> {
         let items = self.shape.encode(side, &input.rows.rows)?;
         let Side { rows: stored, unmatched, .. } = &mut self.sides[side];
-        let rows = rows.iter().map(|&row| row as usize);
-        let slots =
-            stored.locate(rows.clone().map(|row| (input.keys.get(row), times.millis(row))))?;
-        let mut timer = Vec::new();
-        for (row, slot) in rows.zip(slots) {
-            let (key, time) = (input.keys.get(row), times.millis(row));
-            let place =
-                stored.bags.values.add(slot, &[matches[row].min(1), time], items.get(row))?;
+        let (delay, mut entry) = (stored.delay(), Vec::new());
+        let timed = |&row: &u32| (row, input.keys.get(row as usize), times.millis(row as usize));
+        let Found { mut tables, bags } = stored.locate(rows.iter().map(timed))?;
+        for (row, Bag { table, slot }) in bags {
+            let ((_, key, time), row) = (timed(&row), row as usize);
+            let notes = [matches[row].min(1), time];
+            let place = tables[table as usize].values.add(slot, &notes, items.get(row))?;
             if matches[row] == 0 && self.shape.spec.kind.keeps(side) {
-                timer.clear();
-                put_i64(&mut timer, time);
-                put_i64(&mut timer, place.offset as i64);
-                timer.extend_from_slice(key.bytes);
-                unmatched
-                    .set(time.saturating_add(stored.delay()), Key::in_group(key.group, &timer));
+                entry.clear();
+                put_i64(&mut entry, time);
+                put_i64(&mut entry, place.offset as i64);
+                entry.extend_from_slice(key.bytes);
+                unmatched.push(time.saturating_add(delay), key.group, &entry)?;
             }
         }
         Ok(())
     }
 
     async fn emit_alone(
-        &self,
+        shape: &Shape,
         side: usize,
         len: usize,
         rows: Half<'_>,
         out: &mut Output,
     ) -> Result<()> {
         let halves = in_order(side, rows, Half::Stored(vec![&[]; len]));
-        out.emit(Changes::inserts(self.shape.output(len, halves)?).into()).await
+        out.emit(Changes::inserts(shape.output(len, halves)?).into()).await
     }
 
     /// Emits a batch of the rows that found no partner up to `complete`, and says if any were due.
@@ -128,20 +124,27 @@ impl IntervalJoin {
         complete: Timestamp,
         out: &mut Output,
     ) -> Result<bool> {
-        let (_, due) = self.sides[side].unmatched.take_due(complete, BATCH_ROWS)?;
-        let parsed = due.iter().map(|timer| {
-            let mut reader = Reader::new(timer.bytes);
+        let (mut groups, mut due) = (Vec::new(), Packed::default());
+        self.sides[side].unmatched.take_due(complete, |_, group, entry| {
+            groups.push(group);
+            due.push(entry);
+            due.len() == BATCH_ROWS
+        })?;
+        let parsed = due.iter().zip(groups).zip(0..).map(|((entry, group), number)| {
+            let mut reader = Reader::new(entry);
             let (time, offset) = (reader.i64()?, reader.i64()? as usize);
-            Ok((offset, (Key::in_group(timer.group, reader.rest()), time)))
+            Ok((offset, (number, Key::in_group(group, reader.rest()), time)))
         });
         let (offsets, rows): (Vec<_>, Vec<_>) = parsed.collect::<Result<_>>()?;
-        let slots = self.sides[side].rows.locate(rows.into_iter())?;
-        let bags = &self.sides[side].rows.bags.values;
-        let places = offsets.into_iter().zip(slots).map(|(offset, slot)| Place { slot, offset });
-        let alone = places.filter(|&place| bags.note(place, MATCHES) == 0);
-        let alone: Vec<_> = alone.map(|place| bags.item(place)).collect();
+        let Found { tables, bags } = self.sides[side].rows.locate(rows.into_iter())?;
+        let alone =
+            offsets.into_iter().zip(bags).filter_map(|(offset, (_, Bag { table, slot }))| {
+                let (bags, place) = (&tables[table as usize].values, Place { slot, offset });
+                (bags.note(place, MATCHES) == 0).then(|| bags.item(place))
+            });
+        let alone: Vec<_> = alone.collect();
         if !alone.is_empty() {
-            self.emit_alone(side, alone.len(), Half::Stored(alone), out).await?;
+            Self::emit_alone(&self.shape, side, alone.len(), Half::Stored(alone), out).await?;
         }
         Ok(!due.is_empty())
     }
@@ -167,7 +170,7 @@ impl Operator for IntervalJoin {
             return Ok(());
         }
         let (len, alone) = (alone.len(), Half::Picked(&changes.rows, UInt32Array::from(alone)));
-        self.emit_alone(side, len, alone, out).await
+        Self::emit_alone(&self.shape, side, len, alone, out).await
     }
 
     async fn advance(&mut self, watermark: Timestamp, out: &mut Output) -> Result<()> {
@@ -176,9 +179,7 @@ impl Operator for IntervalJoin {
             while self.emit_unmatched(side, complete, out).await? {
                 self.store.clone().make_room(&mut self.state())?;
             }
-            while watermark != END_OF_TIME && self.sides[side].rows.drop_expired(complete)? {
-                self.store.clone().make_room(&mut self.state())?;
-            }
+            self.sides[side].rows.drop_expired(complete)?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use millrace_runtime::time::{NO_WATERMARK, Timestamp};
 use millrace_runtime::{Result, async_trait};
 
 use super::backlog::Backlog;
-use super::probe::Probe;
+use super::probe::{Probe, in_one_table};
 use super::shape::Shape;
 use super::stored::StoredSide;
 use super::{LEFT, RIGHT};
@@ -47,8 +47,8 @@ impl LookupJoin {
     async fn look_up(&mut self, input: &Keyed<Changes>, out: &mut Output) -> Result<()> {
         let slots = self.right.bags.find(input.keys.iter())?;
         let probe =
-            Probe::new(&self.shape, LEFT, &input.rows, &mut self.right.bags, |_, _, _| true);
-        probe.run((0..).zip(slots), out).await.map(drop)
+            Probe::new(&self.shape, LEFT, &input.rows, vec![&mut self.right.bags], |_, _, _| true);
+        probe.run(in_one_table((0..).zip(slots)), out).await.map(drop)
     }
 }
 

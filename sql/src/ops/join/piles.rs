@@ -69,15 +69,17 @@ impl Piles {
             if top.bytes > 0 && top.bytes + len(row) > LAYER_BYTES {
                 *top = Top { layer: top.layer + 1, bytes: 0 };
             }
+            // A pile that has filled one layer is likely to fill the next.
+            piled.push((row, if top.layer > 0 && top.bytes == 0 { LAYER_BYTES } else { 0 }));
             top.bytes += len(row);
-            piled.push(row);
             names.push(layer_name(group, top.layer));
         }
-        for (row, slot) in
+        for ((row, room), slot) in
             piled.into_iter().zip(self.layers.locate_to_append(names.iter().map(layer_key)))
         {
             self.layers.values.append(slot, |layer| {
-                layer.reserve_exact((layer.len() + len(row)).next_power_of_two() - layer.len());
+                let room = room.max((layer.len() + len(row)).next_power_of_two());
+                layer.reserve_exact(room - layer.len());
                 layer.push(u8::from(matches[row] > 0));
                 put_bytes(layer, keys.get(row).bytes);
                 put_bytes(layer, items.get(row));

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use millrace_runtime::Result;
 use millrace_runtime::batch::{BATCH_ROWS, Rows};
 use millrace_runtime::operator::Output;
-use millrace_runtime::state::{Bags, Place, Slot, Table};
+use millrace_runtime::state::{Bag, Bags, Place, Slot, Table};
 
 use super::shape::{Half, Shape, in_order};
 use super::{JoinTiming, LEFT};
@@ -21,48 +21,69 @@ pub(super) struct Probe<'a, F> {
     shape: &'a Shape,
     side: usize,
     input: &'a Changes,
-    stored: &'a mut Table<Bags>,
+    tables: Vec<&'a mut Table<Bags>>,
     is_near: F,
     /// Whether rows without a partner are emitted at once, and retracted when that changes.
     is_eager: bool,
     row_bytes: usize,
     matches: Vec<i64>,
     /// A row without a place has had all its candidates.
-    candidates: Vec<(u32, Option<Place>)>,
+    candidates: Vec<(u32, Option<Stored>)>,
     candidate_bytes: usize,
     /// The bags with rows that have found their first match and are needed no more.
-    spent: Vec<Slot>,
+    spent: Vec<Bag>,
+}
+
+/// Where a stored row is.
+#[derive(Clone, Copy)]
+struct Stored {
+    bag: Bag,
+    offset: usize,
+}
+
+impl Stored {
+    #[inline]
+    fn place(self) -> Place {
+        Place { slot: self.bag.slot, offset: self.offset }
+    }
+}
+
+/// The lookups of a probe that has a single table.
+pub(super) fn in_one_table(
+    slots: impl Iterator<Item = (u32, Option<Slot>)>,
+) -> impl Iterator<Item = (u32, Option<Bag>)> {
+    slots.map(|(row, slot)| (row, slot.map(|slot| Bag { table: 0, slot })))
 }
 
 /// How far a row has got through a bag.
 struct Search {
     row: u32,
-    slot: Slot,
+    bag: Bag,
     cursor: usize,
 }
 
 /// A row of the output.
 struct Line {
     row: Option<u32>,
-    place: Option<Place>,
+    place: Option<Stored>,
     is_retraction: bool,
 }
 
 impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
-    /// `input` comes from `side`, and `stored` is of the other one. A row's candidates are the
+    /// `input` comes from `side`, and `tables` are of the other one. A row's candidates are the
     /// rows in its bags that `is_near` accepts.
     pub fn new(
         shape: &'a Shape,
         side: usize,
         input: &'a Changes,
-        stored: &'a mut Table<Bags>,
+        tables: Vec<&'a mut Table<Bags>>,
         is_near: F,
     ) -> Self {
         Self {
             shape,
             side,
             input,
-            stored,
+            tables,
             is_near,
             is_eager: !matches!(shape.spec.timing, JoinTiming::Interval { .. }),
             row_bytes: input.byte_size() / input.len().max(1),
@@ -77,19 +98,19 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
     /// or where that does not matter at least whether there is one.
     pub async fn run(
         mut self,
-        lookups: impl Iterator<Item = (u32, Option<Slot>)>,
+        lookups: impl Iterator<Item = (u32, Option<Bag>)>,
         out: &mut Output,
     ) -> Result<Vec<i64>> {
         let may_stand_alone = self.is_eager && self.shape.spec.kind.keeps(self.side);
         let mut lookups: Vec<_> = lookups.collect();
         if self.side == LEFT && self.shape.needs_one_match() {
-            let searches = lookups.iter_mut().filter_map(|(row, slot)| Some((*row, slot.take()?)));
-            let searches = searches.map(|(row, slot)| Search { row, slot, cursor: 0 });
+            let searches = lookups.iter_mut().filter_map(|(row, bag)| Some((*row, bag.take()?)));
+            let searches = searches.map(|(row, bag)| Search { row, bag, cursor: 0 });
             self.find_one_each(searches.collect(), out).await?;
         }
-        for (row, slot) in lookups {
-            if let Some(slot) = slot {
-                let mut search = Search { row, slot, cursor: 0 };
+        for (row, bag) in lookups {
+            if let Some(bag) = bag {
+                let mut search = Search { row, bag, cursor: 0 };
                 while self.gather(&mut search, usize::MAX) {
                     self.settle(out).await?;
                 }
@@ -131,9 +152,10 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
     /// Adds candidates until there are enough or `quota` more, and says if the bag may have others.
     #[inline]
     fn gather(&mut self, search: &mut Search, mut quota: usize) -> bool {
-        while let Some(place) = self.stored.values.next(search.slot, &mut search.cursor) {
-            if (self.is_near)(search.row, &self.stored.values, place) {
-                self.candidates.push((search.row, Some(place)));
+        let (bag, bags) = (search.bag, &self.tables[search.bag.table as usize].values);
+        while let Some(place) = bags.next(bag.slot, &mut search.cursor) {
+            if (self.is_near)(search.row, bags, place) {
+                self.candidates.push((search.row, Some(Stored { bag, offset: place.offset })));
                 self.candidate_bytes += self.row_bytes + (search.cursor - place.offset);
                 quota -= 1;
                 if quota == 0 || self.is_full() {
@@ -154,8 +176,9 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
         self.settle(out).await?;
         self.spent.sort_unstable();
         self.spent.dedup();
-        for slot in self.spent.drain(..) {
-            self.stored.values.retain(slot, |bags, place| bags.note(place, MATCHES) == 0);
+        for Bag { table, slot } in self.spent.drain(..) {
+            let bags = &mut self.tables[table as usize].values;
+            bags.retain(slot, |bags, place| bags.note(place, MATCHES) == 0);
         }
         Ok(())
     }
@@ -192,7 +215,7 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
 
     /// Adds a matching pair, and any change in whether its stored row stands alone.
     #[inline]
-    fn pair(&mut self, pair: Line, place: Place, lines: &mut Vec<Line>) {
+    fn pair(&mut self, pair: Line, place: Stored, lines: &mut Vec<Line>) {
         let kind = self.shape.spec.kind;
         let flips = kind.keeps(1 - self.side) && self.count_match(place, pair.is_retraction);
         let is_retraction = !kind.shows_alone(!pair.is_retraction);
@@ -205,8 +228,9 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
     }
 
     /// Says whether the output must follow the stored row's first match, or the loss of its last.
-    fn count_match(&mut self, place: Place, is_retraction: bool) -> bool {
-        let before = self.stored.values.note(place, MATCHES);
+    fn count_match(&mut self, stored: Stored, is_retraction: bool) -> bool {
+        let (table, place) = (&mut *self.tables[stored.bag.table as usize], stored.place());
+        let before = table.values.note(place, MATCHES);
         let after = match (self.shape.spec.sides[self.side].retracts, is_retraction) {
             // A match that is never taken back need not be counted, which saves writing it.
             (false, _) => 1,
@@ -214,10 +238,10 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
             (true, true) => (before - 1).max(0),
         };
         if after != before {
-            self.stored.values.set_note(place, MATCHES, after);
-            self.stored.touch(place.slot);
+            table.values.set_note(place, MATCHES, after);
+            table.touch(place.slot);
             if self.shape.first_match_is_final() {
-                self.spent.push(place.slot);
+                self.spent.push(stored.bag);
             }
         }
         self.is_eager && (before > 0) != (after > 0)
@@ -237,9 +261,10 @@ impl<'a, F: Fn(u32, &Bags, Place) -> bool> Probe<'a, F> {
     fn halves(
         &self,
         rows: UInt32Array,
-        places: impl Iterator<Item = Option<Place>>,
+        places: impl Iterator<Item = Option<Stored>>,
     ) -> [Half<'_>; 2] {
-        let items = places.map(|place| place.map_or(&[][..], |it| self.stored.values.item(it)));
+        let item = |it: Stored| self.tables[it.bag.table as usize].values.item(it.place());
+        let items = places.map(|place| place.map_or(&[][..], item));
         in_order(self.side, Half::Picked(&self.input.rows, rows), Half::Stored(items.collect()))
     }
 }

@@ -12,7 +12,7 @@ use millrace_runtime::state::{Cache, Store};
 use millrace_runtime::time::Timestamp;
 use millrace_runtime::{Result, async_trait};
 
-use super::probe::Probe;
+use super::probe::{Probe, in_one_table};
 use super::shape::Shape;
 use super::stored::StoredSide;
 use super::{LEFT, RIGHT};
@@ -76,8 +76,8 @@ impl RegularJoin {
             Some((_, slot)) => Some((row, slot)),
             None => (!is_matchable(row as usize)).then_some((row, None)),
         });
-        let probe = Probe::new(&self.shape, side, changes, &mut other.bags, is_near);
-        let matches = probe.run(lookups, out).await?;
+        let probe = Probe::new(&self.shape, side, changes, vec![&mut other.bags], is_near);
+        let matches = probe.run(in_one_table(lookups), out).await?;
         if side == LEFT && self.shape.first_match_is_final() {
             rows.retain(|&row| matches[row as usize] == 0);
         }
@@ -120,8 +120,8 @@ impl RegularJoin {
         let has_gone = BooleanBuffer::collect_bool(distinct.len(), |index| distinct[index].2);
         let flips = Changes::new(changes.take(&flipped)?.rows, has_gone);
         let (is_near, slots) = (left.is_fresh(), left.bags.find(keys.picked(&flipped))?);
-        let probe = Probe::new(&self.shape, RIGHT, &flips, &mut left.bags, is_near);
-        probe.run((0..).zip(slots), out).await.map(drop)
+        let probe = Probe::new(&self.shape, RIGHT, &flips, vec![&mut left.bags], is_near);
+        probe.run(in_one_table((0..).zip(slots)), out).await.map(drop)
     }
 }
 

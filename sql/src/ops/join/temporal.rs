@@ -196,7 +196,7 @@ impl Operator for TemporalJoin {
             let due = times.millis(row).max(self.lateness.watermark_of(changes, row));
             order[..size_of::<ExactTime>()].copy_from_slice(&times.exact(row));
             let payload = [&[kind_of(&input, row)], items.get(row)];
-            self.queue.push_keyed(due, input.keys.get(row), &order, payload);
+            self.queue.push_keyed(due, input.keys.get(row), &order, payload)?;
         }
         Ok(())
     }

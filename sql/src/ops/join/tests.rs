@@ -154,6 +154,28 @@ fn interval_joins_only_append_and_count_late_rows() {
 }
 
 #[test]
+fn interval_joins_find_partners_across_many_seconds() {
+    for (seed, mut random, case) in Case::all(&KINDS[..4], JoinTiming::Regular) {
+        // Intervals of less than a second share tables, and longer ones have their own.
+        let scale = [100, 250, 1000, 60_000][seed as usize % 4];
+        let lower = scale * random.random_range(-6..4);
+        let upper = lower + scale * random.random_range(0..6);
+        let case =
+            Case { timing: JoinTiming::Interval { times: Some([TIME; 2]), lower, upper }, ..case };
+        let stretch = |split: Vec<Change>| {
+            let rows = split.iter().map(|it| row(it.row[KEY], it.row[VALUE], scale * it.time()));
+            let mut rows: Vec<_> = rows.map(|row| (row, false)).collect();
+            rows.sort_by_key(|(row, _)| row[TIME]);
+            rows
+        };
+        let inputs =
+            case.inputs(&mut random).map(|it| Input::of(it.0.into_iter().map(stretch).collect()));
+        let outcome = case.run(&stages(seed), &inputs, &[TIME, WIDTH + TIME]);
+        assert_eq!(outcome.table(), case.expected(tables(&inputs, |_| true)), "{seed} {case:?}");
+    }
+}
+
+#[test]
 fn an_unmatched_row_leaves_once_the_watermark_has_passed_its_interval() {
     let rows =
         |key, times: [i64; 2]| Input::of(vec![times.map(|t| (row(key, None, t), false)).into()]);

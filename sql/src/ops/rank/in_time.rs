@@ -121,7 +121,7 @@ impl Operator for InTime {
             // A late version is the latest from the watermark on that it missed.
             let due = times.millis(row).max(self.lateness.watermark_of(&changes, row));
             let is_late = [u8::from(due > times.millis(row))];
-            self.queue.push_keyed(due, keys.get(row), &times.exact(row), [&is_late, bytes]);
+            self.queue.push_keyed(due, keys.get(row), &times.exact(row), [&is_late, bytes])?;
         }
         Ok(())
     }

@@ -64,7 +64,7 @@ impl Operator for Sort {
             }
             let due = times.as_ref().map_or(END_OF_TIME, |times| times.millis(row));
             let payload = [&[u8::from(changes.is_retraction(row))], rows.get(row)];
-            self.queue.push(due, keys.groups()[row], &order, &payload);
+            self.queue.push(due, keys.groups()[row], &order, &payload)?;
         }
         Ok(())
     }
