@@ -10,12 +10,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from compiled import cluster
+from compiled import cluster, find
 from flink import HERE
-from race_sql import MILLRACE_SETTINGS, dataset, run_millrace, timed_script
+from race_sql import MILLRACE_SETTINGS, dataset, timed_script
 
 LEAST_SPEED_UP = 1.7
 LEAST_CLUSTER_SHARE = 0.7
+
+
+def run_embedded(millrace: str, script: Path) -> float:
+    """Net job time."""
+    done = subprocess.run([millrace, "sql", script], check=True, capture_output=True, text=True)
+    return float(find(r"finished in ([\d.]+) s", done.stderr))
 
 
 def run_on_cluster(millrace: str, env: dict[str, str], script: Path) -> float:
@@ -41,7 +47,7 @@ def main() -> int:
 
     data, is_met = dataset(args.events, 25_000, 2, 1), True
     with cluster(Path(args.millrace)) as env:
-        embedded = partial(run_millrace, args.millrace)
+        embedded = partial(run_embedded, args.millrace)
         ways = [(embedded, 1), (embedded, 2), (partial(run_on_cluster, args.millrace, env), 2)]
         for query in args.queries or sorted((HERE / "queries").glob("*.sql")):
             # The ways take turns, so that a slow spell of the machine hits all of them.

@@ -61,7 +61,7 @@ pub fn watch_in_terminal(graph: Graph, embedded: &Embedded) -> Result<(Finished,
     let resumed = finished.resumed_from.map(|id| format!(", resumed from checkpoint {id}"));
     let saved = finished.savepoint.as_ref().map(|location| format!("\nSavepoint: {location}"));
     let summary = format!(
-        "`{name}` {ending} {:.2} s: {}; checkpoints: {checkpoints}{}.{}",
+        "`{name}` {ending} {:.3} s: {}; checkpoints: {checkpoints}{}.{}",
         started.elapsed().as_secs_f64(),
         progress::summary(&finished.progress),
         resumed.unwrap_or_default(),
