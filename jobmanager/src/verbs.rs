@@ -46,17 +46,33 @@ impl Cluster {
         if status.was_stopped {
             return Ok(status);
         }
-        let (remote, target) = self.remote_for(&status.id, request.target).await?;
         if request.drain {
-            // A drain cannot be undone, so whoever steers the job next must know how it is to end.
-            Storage::open(&target)?.check().await?;
-            let order = Event::Drain { job: status.id.clone(), into: target.to_string() };
-            self.leader()?.ask(order).await?;
-            remote.drain(target).await?;
-        } else {
-            remote.stop(target, false).await?;
+            return self.drain(&status.id, request.target).await;
         }
+        let (remote, target) = self.remote_for(&status.id, request.target).await?;
+        remote.stop(target).await?;
         self.job_when(&status.id, |_| false).await
+    }
+
+    /// A drain cannot be undone. So it is stored first, and goes on through restarts and new leaders.
+    async fn drain(&self, job: &str, target: Option<String>) -> Result<JobStatus> {
+        let mut cause = String::from("the log of the leading job manager may say why");
+        if self.leader()?.record(job).await?.drains_into.is_none() {
+            let (remote, target) = self.remote_for(job, target).await?;
+            Storage::open(&target)?.check().await?;
+            self.leader()?.ask(Event::Drain { job: job.into(), into: target.to_string() }).await?;
+            match remote.drain(target).await {
+                Err(error) if error.is_transient() => cause = error.to_string(),
+                written => _ = written?,
+            }
+        }
+        match self.job_when(job, |_| false).await? {
+            job if job.was_stopped => Ok(job),
+            job => Err(Error::Invalid(format!(
+                "the job is {} and has no closing savepoint: {cause}",
+                job.state().as_str_name()
+            ))),
+        }
     }
 
     /// Returns once the job runs at a parallelism in the range, or waits for slots.

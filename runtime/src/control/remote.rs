@@ -59,14 +59,14 @@ impl Remote {
         self.save(parent, Then::RunOn).await
     }
 
-    /// Ends the job with a savepoint under `parent`, once its output is committed. With `drain`
-    /// the sources end first, so that open windows fire; that cannot be undone.
-    pub async fn stop(&self, parent: Location, drain: bool) -> Result<Location> {
-        self.save(parent, if drain { Then::Drain } else { Then::Stop }).await
+    /// Ends the job with a savepoint under `parent`, once its output is committed.
+    pub async fn stop(&self, parent: Location) -> Result<Location> {
+        self.save(parent, Then::Stop).await
     }
 
-    /// As [`Self::stop`] with `drain`, into a folder that has been checked. The request is made at
-    /// once, so an attempt that starts after this cannot finish without its savepoint.
+    /// As [`Self::stop`], into a folder that has been checked, but the sources end first, so that
+    /// open windows fire; that cannot be undone. The request is made at once, so
+    /// an attempt that starts after this cannot finish without its savepoint.
     pub fn drain(&self, parent: Location) -> impl Future<Output = Result<Location>> + use<> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send(Request::Savepoint { parent, then: Then::Drain, reply });

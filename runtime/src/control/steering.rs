@@ -266,7 +266,11 @@ impl<'a> Steering<'a> {
         match (then, &exported) {
             (Then::RunOn, _) => {}
             (_, Ok(_)) => self.outcome = Some(Outcome::Stopped),
-            (_, Err(_)) => self.handle(Event::Released),
+            (_, Err(error)) => {
+                // Whoever asked may have asked an earlier controller.
+                tracing::error!("the job's closing savepoint was not written: {error}");
+                self.handle(Event::Released);
+            }
         }
         let _ = reply.send(exported);
     }

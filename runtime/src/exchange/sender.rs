@@ -63,6 +63,8 @@ impl Sender {
         let bytes = batch.byte_size();
         if self.held.bytes + bytes > self.max_held_bytes {
             self.ship_rows(metrics).await?;
+            // This may be the only moment at which no row is held.
+            self.ship_if_due(metrics).await?;
         }
         self.held.rows += batch.row_count();
         self.held.bytes += bytes;
@@ -169,5 +171,31 @@ impl Sender {
             lane.send(Parcel::Marker(marker)).await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exchange::{Credit, Element, Junction, Mail};
+
+    #[tokio::test]
+    async fn a_watermark_follows_rows_that_leave_for_lack_of_room() {
+        let (inbox, mut mail) = tokio::sync::mpsc::unbounded_channel();
+        let path = Path::Local(Junction::new(0, 1, 0, vec![inbox]), 0);
+        let lane = Lane { subtasks: 0..1, credit: Credit::new(1 << 20, 1), path };
+        let (mut sender, metrics) = (Sender::new(vec![lane], None, 100), Metrics::default());
+        sender.rows_wait_until += Duration::from_secs(3600);
+        let send = async {
+            sender.send(Batch::new(vec![0_i64; 8]), &metrics).await.unwrap();
+            sender.mark(Marker::Watermark(5), &metrics).await.unwrap();
+            sender.send(Batch::new(vec![0_i64; 8]), &metrics).await.unwrap();
+        };
+        let mut is_watermark = async || match mail.recv().await {
+            Some(Mail::Delivery(it)) => matches!(it.element, Element::Marker(Marker::Watermark(5))),
+            _ => false,
+        };
+        let receive = async { [is_watermark().await, is_watermark().await, is_watermark().await] };
+        assert_eq!(tokio::join!(send, receive).1, [false, true, false]);
     }
 }

@@ -110,7 +110,7 @@ impl Embedded {
         self.stop.cancelled().await;
         match savepoints {
             Some(parent) => {
-                if let Err(error) = remote.stop(parent, false).await {
+                if let Err(error) = remote.stop(parent).await {
                     tracing::error!("the job ends without a savepoint: {error}");
                     cancel.cancel();
                 }

@@ -35,7 +35,11 @@ fn every_case_gives_flinks_rows() {
 fn every_case_gives_them_across_a_kill_and_a_rescale() {
     let resumed = AtomicUsize::new(0);
     let cases = check_all(4, |case, number, sandbox| {
-        let (before, after) = [(1, 3), (3, 2), (2, 1), (2, 3)][number % 4];
+        let (before, after) = match number % 9 {
+            // Barriers among batches that are being joined.
+            0 => (17, 2),
+            _ => [(1, 3), (3, 2), (2, 1), (2, 3)][number % 4],
+        };
         let slow = Run { parallelism: before, checkpoints: true, read_time: Some(SLOW_READ) };
         let mut job = start(case, &slow, sandbox);
         eventually("a checkpoint", || (has_checkpoint(sandbox) || job.has_ended()).then_some(()));

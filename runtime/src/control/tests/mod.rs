@@ -51,7 +51,7 @@ async fn a_drain_fires_what_is_open_and_outlasts_its_controller() {
     let (remote, controller) = bench.steer(&crew, Entry::First).await;
     bench.feed().await;
     bench.is_deposed.store(true, SeqCst);
-    assert!(remote.stop(Location::Local(bench.path("saved")), true).await.is_err());
+    assert!(remote.drain(Location::Local(bench.path("saved"))).await.is_err());
     assert!(controller.await.unwrap().is_err());
 
     bench.is_deposed.store(false, SeqCst);
@@ -86,7 +86,7 @@ async fn a_savepoint_commits_nothing_and_a_stop_commits_all() {
     let crew = bench.crew(imported.epoch + 1, &[0, 1, 2]).await;
     let (remote, controller) = bench.steer(&crew, Entry::First).await;
     until(|| bench.world.written.load(SeqCst) == written + 200).await;
-    let stopped = remote.stop(parent, false).await.unwrap();
+    let stopped = remote.stop(parent).await.unwrap();
     assert_eq!(controller.await.unwrap().unwrap(), Outcome::Stopped);
     assert_eq!(bench.world.output(), bench.world.expected());
     let stopped = Storage::open(&stopped).unwrap().latest().await.unwrap().unwrap();
@@ -175,7 +175,7 @@ async fn a_job_rides_out_a_store_that_fails_and_loses_files() {
     let state = bench.path("checkpoints/state");
     fs::remove_dir_all(&state).and_then(|()| fs::write(&state, "in the way")).unwrap();
     bench.feed().await;
-    let error = remote.stop(Location::Local(bench.path("saved")), false).await.unwrap_err();
+    let error = remote.stop(Location::Local(bench.path("saved"))).await.unwrap_err();
     assert!(error.to_string().contains("cannot write the checkpoint file"), "{error}");
     bench.feed().await;
     let is_failure = |update: &&Update| matches!(update, Update::CheckpointFailed { .. });
