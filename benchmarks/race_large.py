@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import auctions
-from flink import CACHE, HERE, changelog_sink, final_rows
+from flink import CACHE, HERE, changelog_sink, final_rows, sets
 from race_sql import FLINK_TUNING, dataset, flink_seconds, timed_script
 
 QUERIES = ["q04", "q09", "q19", "q20"]
@@ -57,19 +57,18 @@ def run_millrace(millrace: str, script: Path) -> Run:
 
 
 def spilling_keeps_rows(millrace: str, query: Path, events: int, seed: int, work: Path) -> bool:
-    """Compares a run that has room with one that has the least, on events whose times all differ."""
+    """Compares a run that has room with runs that have the least, on events whose times all differ."""
     tables, results = auctions.tables(dataset(events, 500, 2, seed)), []
-    for budget_mb in (16_384, SMALLEST_BUDGET_MB):
-        # Without a checkpoint, any state that is written was spilled.
-        options = {"parallelism.default": "2", **settings(budget_mb, "1 h")}
-        sets = "".join(f"SET '{key}' = '{value}';\n" for key, value in options.items())
-        script, output = work / "check.sql", work / f"rows-{budget_mb}"
-        script.write_text(sets + tables + changelog_sink(query.read_text(), output))
+    # Without a checkpoint, any state that is written was spilled.
+    for budget_mb, interval in [(16_384, "1 h"), (SMALLEST_BUDGET_MB, "1 h"), (SMALLEST_BUDGET_MB, "50 ms")]:
+        options = {"parallelism.default": "2", **settings(budget_mb, interval)}
+        script, output = work / "check.sql", work / f"rows-{len(results)}"
+        script.write_text(sets(options) + tables + changelog_sink(query.read_text(), output))
         has_spilled = run_millrace(millrace, script).written_mb > 0
         if has_spilled != (budget_mb == SMALLEST_BUDGET_MB):
             raise RuntimeError(f"{query.stem} must spill only in the smaller budget: change --check-events")
         results.append(final_rows(output))
-    return bool(results[0]) and results[0] == results[1]
+    return bool(results[0]) and results[0] == results[1] == results[2]
 
 
 def main() -> int:

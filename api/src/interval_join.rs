@@ -68,7 +68,7 @@ impl<K: Stored, A: Stored, B: Stored> IntervalJoin<K, A, B> {
             [0, 0]
         });
         let layout = format!(
-            "a join from {first} to {last} ms of {} and {} by {}",
+            "a join by stretches from {first} to {last} ms of {} and {} by {}",
             job.shape_of::<A>(),
             job.shape_of::<B>(),
             self.left.key_shape

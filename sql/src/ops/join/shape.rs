@@ -69,7 +69,9 @@ impl Shape {
             JoinTiming::Regular => {
                 format!("at any time, expiring {:?},", ttl.map(|it| it.is_some()))
             }
-            JoinTiming::Interval { lower, upper, .. } => format!("within {lower} to {upper} ms"),
+            JoinTiming::Interval { lower, upper, .. } => {
+                format!("by stretches within {lower} to {upper} ms")
+            }
             JoinTiming::Window { calendar, .. } => format!("in windows of {}", calendar.name()),
             JoinTiming::Temporal { .. } => "as of event time".into(),
             JoinTiming::Lookup { awaits_right: true } => "as of the right side's end".into(),
