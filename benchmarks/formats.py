@@ -88,8 +88,11 @@ def every_format(millrace: str, bids: Path, work: Path) -> None:
             source = files(bids, "raw" if name == "raw" else "json")
             jobs = [job for table in (files(work / name, name), files(f"s3://bucket/{name}", name, s3))
                     for job in ((source, table), (table, BLACKHOLE))]
-            rates = [rows / 1e6 / run_millrace(millrace, script(work, MILLRACE_SETTINGS, columns, *job))
-                     for job in jobs]
+            rates = []
+            for job in jobs:
+                rates.append(rows / 1e6 / run_millrace(millrace, script(work, MILLRACE_SETTINGS, columns, *job)))
+                # Output leaves the page cache, and reading it would time the disk.
+                count_lines(work / name)
             print(f"{name:14} {rates[0]:8.2f} {rates[1]:8.2f} {rates[2]:9.2f} {rates[3]:8.2f}", flush=True)
             shutil.rmtree(work / name)
 

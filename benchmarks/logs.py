@@ -15,8 +15,9 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 SERVERS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "millrace-build/servers"
@@ -98,27 +99,30 @@ def race_kafka(bench: Bench, rows: int) -> None:
                 raise RuntimeError(f"{written} of {rows} records were written")
             return timing.seconds
 
-    def report(name: str, runs: list[float], baseline: list[float]) -> None:
-        seconds = statistics.median(runs)
-        share = statistics.median(baseline) / seconds
-        verdict = "" if share >= TARGET or "json" in name else f"   under {TARGET:.0%}"
-        print(f"Kafka {name:28} {rows / seconds:11,.0f} records/s   {share:4.0%} of bare{verdict}", flush=True)
-
-    runs = range(bench.runs)
-    baseline = [write(None) for _ in runs]
-    report("write, bare", baseline, baseline)
-    for guarantee in ["at-least-once", "exactly-once"]:
-        for format in COLUMNS:
-            report(f"write {format}, {guarantee}", [write(format, guarantee) for _ in runs], baseline)
+    ways = {f"write {format}, {guarantee}": partial(write, format, guarantee)
+            for guarantee in ["at-least-once", "exactly-once"] for format in COLUMNS}
+    compare({"write, bare": partial(write, None), **ways}, rows, bench.runs)
 
     with mock_kafka(bare) as brokers:
-        timed([bare, "write", brokers, "clicks", clicks, str(PARTITIONS)])
-        baseline = [timed([bare, "read", brokers, "clicks", str(rows)]).seconds for _ in runs]
-        report("read, bare", baseline, baseline)
-        for format in COLUMNS:
+        def read(format: str | None) -> float:
+            if not format:
+                return timed([bare, "read", brokers, "clicks", str(rows)]).seconds
             source = kafka_table(brokers, format, "'scan.bounded.mode' = 'latest-offset'")
-            timings = [bench.copy(format, source, "'connector' = 'blackhole'") for _ in runs]
-            report(f"read {format}", [timing.seconds for timing in timings], baseline)
+            return bench.copy(format, source, "'connector' = 'blackhole'").seconds
+
+        timed([bare, "write", brokers, "clicks", clicks, str(PARTITIONS)])
+        ways = {f"read {format}": partial(read, format) for format in COLUMNS}
+        compare({"read, bare": partial(read, None), **ways}, rows, bench.runs)
+
+
+def compare(ways: Mapping[str, Callable[[], float]], rows: int, runs: int) -> None:
+    """The first way is the bare loop. They take turns, so that a slow spell of the machine hits all."""
+    rounds = [[way() for way in ways.values()] for _ in range(runs)]
+    medians = [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+    for name, seconds in zip(ways, medians, strict=True):
+        share = medians[0] / seconds
+        verdict = "" if share >= TARGET else f"   under {TARGET:.0%}"
+        print(f"Kafka {name:28} {rows / seconds:11,.0f} records/s   {share:4.0%} of bare{verdict}", flush=True)
 
 
 @contextlib.contextmanager
@@ -164,7 +168,7 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=Path("target/release"), help="the executables")
     parser.add_argument("--kafka-rows", type=int, default=5_000_000)
     parser.add_argument("--kinesis-rows", type=int, default=100_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(args.bin.resolve(), Path(work), args.runs)

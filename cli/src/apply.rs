@@ -68,7 +68,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let wanted = Wanted::read(&args).await?;
     let applied = tokio::time::timeout(args.timeout, wanted.apply()).await.map_err(|_| {
         let (name, waited) = (&args.name, humantime::format_duration(args.timeout));
-        Error::Unavailable(format!("`{name}` does not run after {waited}. Apply it again to go on"))
+        Error::Unavailable(format!(
+            "this version of `{name}` does not run after {waited}. Apply it again to go on"
+        ))
     });
     text::print(applied??)
 }
@@ -109,6 +111,12 @@ impl<'a> Wanted<'a> {
                     return Ok(format!("`{name}` has finished, and does not run again."));
                 }
                 Step::Keep(job) => return self.rescale(&mut client, job).await,
+                Step::Submit(Some(earlier)) if earlier.was_drained => {
+                    return Err(Error::Invalid(format!(
+                        "`{name}` was stopped with --drain, which ended it for good. Give another \
+                         name to start afresh"
+                    )));
+                }
                 _ if self.room(&overview) < needed.unwrap_or(1) => {
                     if !std::mem::replace(&mut told_to_wait, true) {
                         eprintln!("Waiting for enough free slots.");
@@ -194,7 +202,8 @@ impl<'a> Wanted<'a> {
         let id = started.await.inspect_err(|_| {
             if let Some(savepoint) = savepoint.as_ref().filter(|_| earlier.is_some()) {
                 eprintln!(
-                    "The job's state is safe in {savepoint}. Apply a mended or the earlier version."
+                    "The job's state is safe in {savepoint}. Apply a mended or the earlier version, \
+                     or leave out an operator's state with --drop-state."
                 );
             }
         })?;

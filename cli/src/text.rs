@@ -135,7 +135,10 @@ pub fn summary(job: &JobStatus) -> String {
         job.restarts
     );
     if let Some(path) = job.last_savepoint.as_ref().filter(|_| job.was_stopped) {
-        text += &format!("\nTo go on from its savepoint: --from-savepoint {path}");
+        text += &match job.was_drained {
+            true => format!("\nIt was drained, and cannot go on from its savepoint {path}"),
+            false => format!("\nTo go on from its savepoint: --from-savepoint {path}"),
+        };
     } else if job.state() != JobState::Finished && job.last_checkpoint.is_some() {
         let folder = &job.checkpoint_folder;
         text += &format!("\nTo go on from its last checkpoint: --from-savepoint {folder}");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use millrace_proto::{Checkpoint, JobRecord, JobStatus};
+use millrace_proto::{Checkpoint, JobRecord, JobStatus, PROTOCOL_VERSION};
 use millrace_runtime::checkpoint::{CheckpointKey, Storage};
 use millrace_runtime::control::{self, Entry, Outcome, Plan, Recorder, Remote, WorkerLink};
 use millrace_runtime::{Error, Result};
@@ -87,6 +87,14 @@ impl Attempt {
             drop(remote.drain(parent.parse()?));
         }
         let description = record.description.clone().unwrap_or_default();
+        // Only an executable has a platform. SQL runs in the task manager's own release.
+        if record.platform.is_some() && description.protocol_version != PROTOCOL_VERSION {
+            return Err(Error::Invalid(
+                "the job is built with another release of Millrace. Build it with the cluster's, \
+                 and start it from its last checkpoint"
+                    .into(),
+            ));
+        }
         let load = || async {
             let storage = Storage::open(&self.status.checkpoint_folder.parse()?)?;
             Ok::<_, Error>((recorded(&storage, &record).await?, storage))

@@ -254,6 +254,7 @@ impl Job {
         let next = self.next.take().filter(|next| !next.workers.is_empty());
         self.status.workers.clear();
         self.status.was_stopped = matches!(ending, Ending::Stopped(_));
+        self.status.was_drained = self.status.was_stopped && self.record.drains_into.is_some();
         match (ending, self.loss.take()) {
             (Ending::Finished(at) | Ending::Stopped(at), _) => self.close(JobState::Finished, at),
             (Ending::Fatal(cause), _) => self.fail(cause, now),
