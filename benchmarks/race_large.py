@@ -8,6 +8,7 @@ import re
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def run_millrace(millrace: str, script: Path) -> Run:
 
 def spilling_keeps_rows(millrace: str, query: Path, events: int, seed: int, work: Path) -> bool:
     """Compares a run that has room with runs that have the least, on events whose times all differ."""
-    tables, results = auctions.tables(dataset(events, 500, 2, seed)), []
+    tables = auctions.tables(dataset(events, 500, 2, seed))
+    results: list[Counter[str]] = []
     # Without a checkpoint, any state that is written was spilled.
     for budget_mb, interval in [(16_384, "1 h"), (SMALLEST_BUDGET_MB, "1 h"), (SMALLEST_BUDGET_MB, "50 ms")]:
         options = {"parallelism.default": "2", **settings(budget_mb, interval)}
