@@ -6,7 +6,7 @@
 tonic::include_proto!("millrace");
 
 /// Raised when processes of different releases can no longer work together.
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 impl JobState {
     /// Whether the job will never run again.

@@ -284,35 +284,31 @@ impl Keys {
         }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+    /// Leaves the hashes out, since computing them again costs less than sending them.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         encoding::put_u32(out, self.len() as u32);
         out.extend(self.entries.iter().flat_map(|entry| entry.len.to_le_bytes()));
-        out.extend(self.entries.iter().flat_map(|entry| entry.hash.to_le_bytes()));
         out.extend(self.groups.iter().flat_map(|group| group.to_le_bytes()));
-        self.entries.iter().for_each(|entry| out.extend_from_slice(&entry.data));
-        encoding::put_sized(out, |out| {
-            out.extend_from_slice(&self.long_keys);
-            Ok(())
-        })
+        for key in self.iter() {
+            let end = out.len() + key.bytes.len();
+            match key.padded {
+                Some(padded) => out.extend_from_slice(padded),
+                None => out.extend_from_slice(key.bytes),
+            }
+            out.truncate(end);
+        }
     }
 
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Result<Self> {
         let count = reader.u32()? as usize;
-        let (lens, hashes) = (reader.arrays(count)?, reader.arrays(count)?);
+        let lens = Vec::from_iter(reader.arrays(count)?.iter().copied().map(u32::from_le_bytes));
         let groups = reader.arrays(count)?.iter().copied().map(u16::from_le_bytes).collect();
-        let entries =
-            lens.iter().zip(hashes).zip(reader.arrays(count)?).map(|((&len, &hash), &data)| {
-                Entry { data, len: u32::from_le_bytes(len), hash: u32::from_le_bytes(hash) }
-            });
-        let keys = Self { entries: entries.collect(), groups, long_keys: reader.sized()?.to_vec() };
-        let is_whole = |entry: &Entry| {
-            entry.is_inline()
-                || entry.start().saturating_add(entry.len as usize) <= keys.long_keys.len()
-        };
-        match keys.entries.iter().all(is_whole) {
-            true => Ok(keys),
-            false => Err(Error::Internal("a peer sent a key without its bytes".into())),
-        }
+        let bytes = reader.bytes(lens.iter().map(|&len| len as usize).sum())?;
+        let mut keys = Self::default();
+        keys.long_keys.reserve(bytes.len() + INLINE);
+        keys.long_keys.extend_from_slice(bytes);
+        keys.enter_written(0, &lens);
+        Ok(Self { groups, ..keys })
     }
 }
 
@@ -368,8 +364,10 @@ mod tests {
         let keys: Keys =
             [Key::new(b"a"), Key::new(b""), Key::in_group(7, &[1; 40])].into_iter().collect();
         let mut wire = Vec::new();
-        keys.encode(&mut wire).unwrap();
-        assert!(Keys::decode(&mut Reader::new(&wire)).unwrap().iter().eq(keys.iter()));
+        keys.encode(&mut wire);
+        let decoded = Keys::decode(&mut Reader::new(&wire)).unwrap();
+        assert!(decoded.iter().eq(keys.iter()) && decoded.hashes(0..3).eq(keys.hashes(0..3)));
+        assert_eq!(decoded.groups(), keys.groups());
         assert!((0..wire.len()).all(|cut| Keys::decode(&mut Reader::new(&wire[..cut])).is_err()));
     }
 }

@@ -43,6 +43,12 @@ pub trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Called once as the input ends, off the slot's thread. Removes what earlier attempts have
+    /// left since [`Self::recover`]: a frozen worker that wakes writes on until it is ended.
+    fn sweep(&self, _attempt: &Attempt) -> Result<()> {
+        Ok(())
+    }
+
     /// A writer for one subtask.
     fn open(&self, attempt: &Attempt, subtask: usize) -> Result<Box<dyn SinkWriter>>;
 

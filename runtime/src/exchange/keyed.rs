@@ -123,7 +123,7 @@ impl<C: Codec> Shuffle for KeyedShuffle<C> {
     fn encode(&self, batch: Batch) -> Result<Bytes> {
         let mut out = buffer_for(&batch);
         let keyed: Keyed<C::Rows> = batch.downcast()?;
-        keyed.keys.encode(&mut out)?;
+        keyed.keys.encode(&mut out);
         self.0.encode(&keyed.rows, &mut out)?;
         Ok(out.into())
     }

@@ -7,6 +7,7 @@
 //! for alignment cannot hold up another. What bounds them is each lane's credit, which comes back
 //! when the last delivery from a parcel is dropped.
 
+mod bundles;
 mod credit;
 mod gate;
 mod junction;
@@ -19,6 +20,7 @@ mod unkeyed;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use bundles::Bundler;
 use bytes::Bytes;
 pub(crate) use credit::Credit;
 pub(crate) use gate::Gate;

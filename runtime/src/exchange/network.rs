@@ -12,11 +12,10 @@ use millrace_proto::{self as proto, Frame, LaneId, Receipts, Ticket};
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Endpoint, Server};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Credit, Junction, Marker, Parcel, Part, Receipt};
+use super::{Bundler, Credit, Junction, Marker, Parcel, Part, Receipt};
 use crate::cluster::Tls;
 use crate::sink::Attempt;
 use crate::{Error, Result};
@@ -27,7 +26,6 @@ const MAX_FRAME: u32 = 1 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 30;
 /// A cut between two workers is noticed by no heartbeat, as both may still reach the job manager.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
-const MAX_RECEIPTS: usize = 4096;
 const PASS_HEADER: &str = "millrace-pass-bin";
 
 /// How a worker is reached by the other workers of its job.
@@ -64,8 +62,13 @@ fn pass(token: &str, attempt: &Attempt) -> Vec<u8> {
 type Junctions = Arc<[Arc<Junction>]>;
 
 /// Receives from other workers until dropped.
-pub(crate) async fn serve(network: Network, attempt: Attempt, junctions: Junctions) -> Result<()> {
-    let receiver = Receiver { junctions, pass: pass(&network.token, &attempt) };
+pub(crate) async fn serve(
+    network: Network,
+    attempt: Attempt,
+    junctions: Junctions,
+    bundler: Bundler,
+) -> Result<()> {
+    let receiver = Receiver { junctions, bundler, pass: pass(&network.token, &attempt) };
     Server::builder()
         .initial_connection_window_size(MAX_WINDOW)
         .initial_stream_window_size(MAX_WINDOW)
@@ -80,6 +83,7 @@ pub(crate) async fn serve(network: Network, attempt: Attempt, junctions: Junctio
 
 struct Receiver {
     junctions: Junctions,
+    bundler: Bundler,
     pass: Vec<u8>,
 }
 
@@ -106,9 +110,7 @@ impl Exchange for Receiver {
             Ok(Err(status)) => Err(status),
             _ => Err(Status::aborted("the stream has ended")),
         });
-        let receipts = UnboundedReceiverStream::new(consumed)
-            .ready_chunks(MAX_RECEIPTS)
-            .map(|tickets| Ok(Receipts { tickets }));
+        let receipts = self.bundler.bundles(consumed).map(|tickets| Ok(Receipts { tickets }));
         Ok(Response::new(futures::stream::select(receipts, failure).boxed()))
     }
 }
@@ -166,9 +168,10 @@ impl Link {
         url: String,
         credentials: &Credentials,
         attempt: &Attempt,
+        bundler: &Bundler,
     ) -> impl Future<Output = Result<()>> + use<> {
         let Self { peer: keep_open, frames, credits } = self;
-        let mut request = Request::new(UnboundedReceiverStream::new(frames));
+        let mut request = Request::new(bundler.bundles(frames).flat_map(futures::stream::iter));
         let pass = tonic::metadata::MetadataValue::from_bytes(&pass(&credentials.token, attempt));
         request.metadata_mut().insert_bin(PASS_HEADER, pass);
         let tls = credentials.tls.clone();

@@ -21,7 +21,7 @@ use super::source_task::{Backlogs, SourceTask};
 use super::splits::Splits;
 use super::stage::{Body, Identity, Stage, guarded};
 use super::{Output, Report, Reporter};
-use crate::exchange::{Flow, Mail, Marker, Sender};
+use crate::exchange::{Bundler, Flow, Mail, Marker, Sender};
 use crate::graph::{Graph, Role};
 use crate::metrics::Metrics;
 use crate::operator::{Context, Surroundings};
@@ -49,6 +49,7 @@ pub(crate) struct SlotPlan {
     pub inboxes: Vec<(usize, UnboundedReceiver<Mail>)>,
     /// By the consuming node and its port.
     pub senders: HashMap<(usize, usize), Sender>,
+    pub bundler: Bundler,
     pub metrics: Vec<Arc<Metrics>>,
     pub reporter: Reporter,
     pub background: Handle,
@@ -59,7 +60,9 @@ impl SlotPlan {
     pub fn run(self, stop: CancellationToken) {
         crate::time::stop_clock(self.graph.stopped_clock);
         let (reporter, folder) = (self.reporter.clone(), self.folder.clone());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let bundler = self.bundler.clone();
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().on_thread_park(move || bundler.flush()).build();
         let outcome = runtime.or_worker_cannot("start the slot for", folder).and_then(|runtime| {
             LocalSet::new()
                 .block_on(&runtime, stop.run_until_cancelled(self.run_tasks()))
@@ -196,7 +199,9 @@ impl SlotPlan {
                 let mut writer = sink.open(&attempt, self.subtask)?;
                 writer.start(&context)?;
                 let background = self.background.clone();
-                Body::Sink(Box::new(SinkOperator::new(sink.clone(), writer, attempt, background)))
+                let operator =
+                    SinkOperator::new(sink.clone(), writer, attempt, self.subtask, background);
+                Body::Sink(Box::new(operator))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
         };

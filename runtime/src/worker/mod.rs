@@ -32,7 +32,7 @@ use self::triggers::Triggers;
 use self::upgrade::Fitted;
 use self::wiring::Wiring;
 use crate::checkpoint::Storage;
-use crate::exchange::{self, Flow, Network};
+use crate::exchange::{self, Bundler, Flow, Network};
 use crate::graph::Graph;
 use crate::metrics::WorkerMetrics;
 use crate::query::Reply;
@@ -123,8 +123,15 @@ impl Worker {
         let mut wiring = Wiring::new(self.graph.clone(), &prepare)?;
         let (exchange_url, credentials) =
             self.network.as_ref().map(|n| (n.url.clone(), n.credentials())).unwrap_or_default();
+        let bundler = Bundler::default();
         if let Some(network) = self.network.take() {
-            connections.spawn(exchange::serve(network, attempt.clone(), wiring.junctions.clone()));
+            let junctions = wiring.junctions.clone();
+            connections.spawn(exchange::serve(
+                network,
+                attempt.clone(),
+                junctions,
+                bundler.clone(),
+            ));
         }
         let fitted = self.fit(&mut prepare)?;
         let restored = Arc::new(fitted.checkpoint.clone());
@@ -155,7 +162,7 @@ impl Worker {
         for (worker, link) in links {
             let url = start.exchange_urls.get(worker);
             let url = url.ok_or_else(|| Error::Internal("a worker has no URL".into()))?;
-            connections.spawn(link.run(url.clone(), &credentials, &attempt));
+            connections.spawn(link.run(url.clone(), &credentials, &attempt, &bundler));
         }
         let (reporter, reports) = mpsc::unbounded_channel();
         let metrics = WorkerMetrics::new(self.graph.clone(), wiring.subtasks.clone());
@@ -176,6 +183,7 @@ impl Worker {
                 splits: restore::splits_of(&self.graph, &start.dealt, subtask),
                 inboxes: wiring.take_receivers(subtask),
                 senders,
+                bundler: bundler.clone(),
                 metrics: metrics.of_subtask(subtask),
                 reporter: reporter.clone(),
                 background: tokio::runtime::Handle::current(),

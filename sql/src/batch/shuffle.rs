@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{Field, Int64Type, Schema};
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use millrace_runtime::batch::Batch;
 use millrace_runtime::encoding::Reader;
@@ -71,9 +72,10 @@ impl Codec for ChangesCodec {
         let malformed = || Error::Internal("a peer sent a malformed batch".into());
         let mut reader = Reader::new(&bytes);
         let [has_retracted, has_carried] = reader.array()?.map(|flag| flag != 0);
-        let mut batches = StreamReader::try_new(reader.rest(), None).or_engine()?;
-        let (schema, mut columns, len) =
-            batches.next().ok_or_else(malformed)?.or_engine()?.into_parts();
+        // Columns stay in the message, unless they must be aligned.
+        let mut message = Buffer::from(bytes.slice_ref(reader.rest()));
+        let rows = StreamDecoder::new().decode(&mut message).or_engine()?;
+        let (schema, mut columns, len) = rows.ok_or_else(malformed)?.into_parts();
         let carried = has_carried.then(|| {
             let pop = columns.pop().ok_or_else(malformed)?;
             pop.as_primitive_opt::<Int64Type>().map(|it| it.values().clone()).ok_or_else(malformed)

@@ -186,6 +186,10 @@ impl Sink for Committer {
     fn recover(&self, attempt: &Attempt, restored: Option<&[Vec<u8>]>) -> Result<()> {
         self.folder.prepare(restored.is_some())?;
         self.folder.publish(&deliveries(restored.unwrap_or_default())?)?;
+        self.sweep(attempt)
+    }
+
+    fn sweep(&self, attempt: &Attempt) -> Result<()> {
         let own = format!(".part-{}-", attempt.lineage);
         // A worker of an earlier attempt that wakes up late must leave newer pieces alone.
         self.folder.remove_pieces(&|name| {

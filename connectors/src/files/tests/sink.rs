@@ -89,6 +89,22 @@ fn recovery_leaves_the_pieces_of_other_jobs_and_later_attempts() {
 }
 
 #[test]
+fn a_sweep_removes_what_a_woken_worker_wrote_after_the_recovery() {
+    for folder in [Folder::on_disk(), Folder::in_bucket()] {
+        let sink = folder.sink(lines(None)).build().unwrap();
+        sink.recover(&attempt(2), None).unwrap();
+        let pending = [1, 2].map(|epoch| {
+            let mut writer = sink.open(&attempt(epoch), 0).unwrap();
+            writer.write(Batch::new(vec![epoch as u32])).unwrap();
+            prepare(&mut *writer).unwrap()
+        });
+        sink.sweep(&attempt(2)).unwrap();
+        sink.commit(&pending).unwrap();
+        assert_eq!(committed(&folder), [2]);
+    }
+}
+
+#[test]
 fn a_file_stays_open_across_checkpoints_until_it_is_due() {
     for (interval, files) in
         [(None, 3), (Some(Duration::from_secs(3600)), 1), (Some(Duration::ZERO), 3)]
