@@ -38,8 +38,7 @@ impl Storage {
         if from.as_path().is_some_and(|folder| !folder.is_dir()) {
             return Err(empty());
         }
-        // A folder that cannot be claimed for being read-only has no job running in it.
-        if matches!(from.as_path().map(crate::cluster::try_claim), Some(Ok(None))) {
+        if from.as_path().is_some_and(crate::cluster::is_claimed) {
             return Err(Error::Checkpoint(format!("a job is running in {from}. Stop it first")));
         }
         let source = Self::open(from)?;

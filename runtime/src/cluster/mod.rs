@@ -20,16 +20,23 @@ use crate::{Error, IoContext, Result};
 
 /// Names the job managers for commands that are not given `--cluster`.
 pub const CLUSTER_VARIABLE: &str = "MILLRACE_CLUSTER";
+const LOCK_FILE: &str = "lock";
 
 /// Claims a folder until the returned file is dropped; `None` if another process has it.
 pub fn try_claim(folder: &Path) -> Result<Option<File>> {
-    let path = folder.join("lock");
+    let path = folder.join(LOCK_FILE);
     let file = File::create(&path).or_cannot("write in", folder)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(cause)) => Err(cause).or_cannot("lock", path),
     }
+}
+
+/// Whether a process has claimed a folder. Finding out writes nothing there.
+pub(crate) fn is_claimed(folder: &Path) -> bool {
+    let tried = File::open(folder.join(LOCK_FILE)).map(|file| file.try_lock_shared());
+    matches!(tried, Ok(Err(TryLockError::WouldBlock)))
 }
 
 /// Creates a manager's data folder, and keeps other processes out until the file is dropped.
