@@ -78,7 +78,7 @@ impl Cluster {
                 tracing::warn!("{error}");
             }
             Some(Leadership { seat, term }) => {
-                tracing::info!(term, "{} leads", self.group.peers.members[seat].url);
+                tracing::info!(term, "{} leads", self.group.peers.shown(seat));
                 self.role.send_replace(Role::Following(seat));
             }
             None => {}

@@ -96,13 +96,18 @@ fn mismatched_settings_are_explained() {
 fn rest_clients_verify_the_host_and_renewed_certificates_need_no_restart() {
     let sandbox = Sandbox::new();
     let (_cluster, url) = start(&sandbox);
-    let is_trusted_by = |folder: &str| {
+    let client = |folder: &str| {
         let authority = std::fs::read(sandbox.path(folder).join("ca.crt")).unwrap();
         let authority = reqwest::Certificate::from_pem(&authority).unwrap();
         let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([authority]);
-        client.build().unwrap().get(format!("{url}/healthz")).send().is_ok()
+        client.build().unwrap()
     };
-    assert!(is_trusted_by("tls"));
+    let is_trusted_by = |folder| client(folder).get(format!("{url}/healthz")).send().is_ok();
+    let token = sandbox.run("millrace token").succeeded().stdout;
+    eventually("the job manager to be listed under its https URL", || {
+        let overview = client("tls").get(format!("{url}/overview")).bearer_auth(token.trim());
+        overview.send().unwrap().text().unwrap().contains(&url).then_some(())
+    });
     std::fs::rename(sandbox.path("tls"), sandbox.path("old")).unwrap();
     assert!(is_trusted_by("old"));
     sandbox.run("millrace certificates tls").succeeded();

@@ -113,9 +113,8 @@ impl Group {
 
     pub fn members(&self) -> Vec<Member> {
         let view = self.view.borrow();
-        let members = self.peers.members.iter().zip(&view.reachable).enumerate();
-        let members = members.map(|(seat, (peer, &is_reachable))| Member {
-            url: peer.url.to_string().trim_end_matches('/').to_owned(),
+        let members = view.reachable.iter().enumerate().map(|(seat, &is_reachable)| Member {
+            url: self.peers.shown(seat),
             is_leader: view.leadership.is_some_and(|leadership| leadership.seat == seat),
             is_reachable,
         });

@@ -68,6 +68,11 @@ impl Peers {
         PeersClient::with_interceptor(self.channel(seat), self.token.clone())
     }
 
+    /// Where a client reaches a member.
+    pub fn shown(&self, seat: Seat) -> String {
+        format!("{}://{}", self.tls.scheme(), address(&self.members[seat].url))
+    }
+
     /// The value of [`PEERS_HEADER`].
     pub fn list(&self) -> String {
         self.members.iter().map(|peer| address(&peer.url)).collect::<Vec<_>>().join(",")
@@ -81,7 +86,7 @@ impl Peers {
                 && last_complaint != error.to_string()
             {
                 last_complaint = error.to_string();
-                tracing::warn!("no contact with {}: {error}", self.members[seat].url);
+                tracing::warn!("no contact with {}: {error}", self.shown(seat));
             }
             tokio::time::sleep(RECONNECT_PAUSE).await;
             while queued.try_recv().is_ok() {}
