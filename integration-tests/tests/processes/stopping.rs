@@ -1,9 +1,12 @@
 //! `savepoint`, `stop` and `--from-savepoint` on a cluster.
 
+use std::time::Duration;
+
 use millrace_integration_tests::payment;
+use rustix::process::{Signal, kill_process};
 
 use crate::failover::{progress, start_endless};
-use crate::harness::{Cluster, Sandbox};
+use crate::harness::{Cluster, Sandbox, executable};
 use crate::payments::assert_exact;
 use crate::recovery::{FAST, ROWS};
 
@@ -41,9 +44,37 @@ fn draining_fires_the_open_windows() {
     start_endless(&cluster, "-p 2");
     cluster.job_when("rows", |job| job["rows-read"].as_u64() > Some(10));
     cluster.run("stop test-job --drain").succeeded();
+    assert_drained(&sandbox, &cluster);
+}
+
+#[test]
+fn a_drain_outlasts_the_leader() {
+    let sandbox = Sandbox::new();
+    let mut cluster = Cluster::start_group(&sandbox, &[1], "");
+    start_endless(&cluster, "");
+    cluster.job_when("rows", |job| job["rows-read"].as_u64() > Some(10));
+    // A frozen worker keeps the drain from ending.
+    let (leader, worker) = (cluster.leader(), cluster.task_managers[0].children()[0]);
+    kill_process(worker, Signal::STOP).unwrap();
+    let stop = sandbox.spawn(cluster.command().args(["stop", "test-job", "--drain"]));
+    std::thread::sleep(Duration::from_millis(500));
+    cluster.kill_job_manager(leader);
+    kill_process(worker, Signal::CONT).unwrap();
+    stop.wait().succeeded();
+    assert_drained(&sandbox, &cluster);
+}
+
+#[track_caller]
+fn assert_drained(sandbox: &Sandbox, cluster: &Cluster) {
     let rows = sandbox.committed("out/rows");
     let amount = |row: &String| payment(row[4..].parse().unwrap()).amount;
-    assert_eq!((sum_of_totals(&sandbox), rows.len() > 10), (rows.iter().map(amount).sum(), true));
+    assert_eq!((sum_of_totals(sandbox), rows.len() > 10), (rows.iter().map(amount).sum(), true));
+    let status = cluster.run("status test-job --json").json();
+    assert!(status["stopped"] == true && status["savepoint"].is_string(), "{status}");
+    let job = executable("test-job");
+    let applied =
+        cluster.run(&format!("apply test-job {} -- payments 1 1 --output out", job.display()));
+    applied.failed(&["--drain", "for good"]);
 }
 
 #[test]
