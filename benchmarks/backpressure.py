@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiled import cluster
-from flink_cluster import flink_cluster, wait_for
+from flink_cluster import flink_cluster
+from loopback import wait_for
 
 INTERVAL = {"execution.checkpointing.interval": "1s"}
 TARGET_SECONDS = 2

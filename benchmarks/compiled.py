@@ -35,7 +35,8 @@ def run(command: list[str | Path], env: dict[str, str] | None = None) -> tuple[R
 
 def on_flink(twin: str, arguments: list[str]) -> Run:
     """Net job time, after a warm-up."""
-    (_, checksum), output = run([*flink_java(), twin, *arguments])
+    with flink_java() as java:
+        (_, checksum), output = run([*java, twin, *arguments])
     return int(find(r"millis=(\d+)", output)) / 1000, checksum
 
 

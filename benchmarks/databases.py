@@ -6,21 +6,19 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-SERVERS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "millrace-build/servers"
+from loopback import DIRECT, SERVERS, free_port
+
 COLUMNS = "id BIGINT, account BIGINT, uri STRING, amount BIGINT"
 ACCOUNTS = 10_000
 # PostgreSQL refuses to run as root.
 NOBODY = 65534 if os.geteuid() == 0 else None
-LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
@@ -55,11 +53,6 @@ class Bench:
 
     def report(self, label: str, seconds: float) -> None:
         print(f"{label:42} {self.rows:9} rows {seconds:6.1f} s {self.rows / seconds:10,.0f} rows/s", flush=True)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 @contextlib.contextmanager
@@ -121,12 +114,12 @@ def opensearch(bench: Bench) -> None:
     url = f"http://127.0.0.1:{port}"
     server = subprocess.Popen([script, SERVERS / "opensearch", bench.work, str(port)],
                               stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    with serving(server, lambda: LOCAL.open(f"{url}/_cluster/health?wait_for_status=green").close()):
+    with serving(server, lambda: DIRECT.open(f"{url}/_cluster/health?wait_for_status=green").close()):
         for index in ("warm-up", "clicks"):
             table = f"""CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id) NOT ENFORCED)
                         WITH ('connector' = 'opensearch', 'hosts' = '{url}', 'index' = '{index}');"""
             bench.time(f"OpenSearch, upsert ({index})", table, "INSERT INTO t SELECT * FROM clicks")
-            LOCAL.open(f"{url}/{index}/_refresh").close()
+            DIRECT.open(f"{url}/{index}/_refresh").close()
             bench.check(f"OpenSearch, read ({index})", table, "t")
 
 

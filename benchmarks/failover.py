@@ -15,8 +15,9 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from flink_cluster import FlinkCluster, flink_cluster, wait_for
+from flink_cluster import FlinkCluster, flink_cluster
 from group import Group, group
+from loopback import DIRECT, wait_for
 from startup import idle
 
 LANES = 16
@@ -172,7 +173,7 @@ def rescale_on_flink(megabytes: int) -> float:
             wanted = {vertex: {"parallelism": {"lowerBound": 1, "upperBound": 3}} for vertex in flink.get(path)}
             request = urllib.request.Request(f"http://127.0.0.1:{flink.port}{path}", json.dumps(wanted).encode(),
                                              {"Content-Type": "application/json"}, method="PUT")
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10).close()
+            DIRECT.open(request, timeout=10).close()
             await_restore(flink, job)
         return pulses.pause(rescale)
 

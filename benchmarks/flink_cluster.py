@@ -1,19 +1,17 @@
 """A standalone Flink cluster on loopback, with the settings that Flink's distribution ships."""
 
 import contextlib
-import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from flink import flink_classpath
+from loopback import free_port, get_json, wait_for
 
 MEBIBYTE = 2**20
 OPENED = ["lang", "net", "io", "nio", "text", "time", "util", "util.concurrent", "util.concurrent.atomic",
@@ -27,28 +25,6 @@ TASK_MANAGER_MEBIBYTES = {
     "task.off-heap.size": 0, "network.min": 128, "network.max": 128, "managed.size": 512,
     "jvm-metaspace.size": 256, "jvm-overhead.min": 192, "jvm-overhead.max": 192,
 }
-
-
-def wait_for(what: str, condition: Callable[[], object], timeout: float = 180) -> None:
-    """Polls. A server that does not answer yet counts as a condition that does not hold."""
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
-        with contextlib.suppress(OSError):
-            if condition():
-                return
-        time.sleep(0.02)
-    raise TimeoutError(f"gave up waiting for {what}")
-
-
-def get_json(url: str, headers: dict[str, str] | None = None) -> Any:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(urllib.request.Request(url, headers=headers or {}), timeout=10) as answer:
-        return json.load(answer)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 class FlinkCluster:

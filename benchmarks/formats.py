@@ -4,21 +4,20 @@
 import argparse
 import os
 import shutil
-import socket
 import statistics
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from auctions import COLUMNS
-from flink import CACHE, run_flink
-from race_sql import FLINK_TUNING, MILLRACE_SETTINGS, TIMEOUT_S, WARM_UP_EVENTS, dataset, run_millrace
+from flink import sets
+from loopback import DIRECT, SERVERS, free_port
+from race_sql import FLINK_TUNING, MILLRACE_SETTINGS, WARM_UP_EVENTS, dataset, flink_seconds, run_millrace
 
-MINIO = CACHE.parent / "millrace-build/servers/minio/bin/minio"
+MINIO = SERVERS / "minio/bin/minio"
 ACCESS_KEY, SECRET_KEY = "dummy", "dummy-password"
 BLACKHOLE = "'connector' = 'blackhole'"
 RACED = ["json", "csv"]
@@ -43,7 +42,7 @@ def script(work: Path, settings: dict[str, str], columns: str, source: str, sink
     folder = Path(tempfile.mkdtemp(dir=work))
     every = {"parallelism.default": "2", "execution.checkpointing.dir": f"file://{folder}", **settings}
     (folder / "job.sql").write_text(
-        "".join(f"SET '{key}' = '{value}';\n" for key, value in every.items())
+        sets(every)
         + f"CREATE TABLE a ({columns}) WITH ({source});\nCREATE TABLE b ({columns}) WITH ({sink});\n"
         + "INSERT INTO b SELECT * FROM a;\n")
     return folder / "job.sql"
@@ -53,18 +52,16 @@ def script(work: Path, settings: dict[str, str], columns: str, source: str, sink
 def minio(folder: Path) -> Iterator[str]:
     """Runs a server on loopback, and gives the options that reach it."""
     (folder / "bucket").mkdir(parents=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder.parent), "MINIO_UPDATE": "off",
                    "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off",
                    "MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with subprocess.Popen([MINIO, "server", "--address", address, folder], env=environment,
                           stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:
                 try:
-                    direct.open(f"http://{address}/minio/health/cluster", timeout=5).close()
+                    DIRECT.open(f"http://{address}/minio/health/cluster", timeout=5).close()
                     break
                 except OSError:
                     time.sleep(0.1)
@@ -114,7 +111,7 @@ def race(millrace: str, bids: Path, warm_up: Path, work: Path, runs: int) -> Non
             flink, ours = [], []
             for _ in range(runs):
                 jobs = [job(FLINK_TUNING, inputs[0], "warm"), job(FLINK_TUNING, inputs[1], "flink")]
-                flink.append(float(run_flink(jobs, TIMEOUT_S)[-1]))
+                flink.append(flink_seconds(jobs))
                 ours.append(run_millrace(millrace, job(MILLRACE_SETTINGS, inputs[1], "ours")))
             if copies and not count_lines(work / "flink") == count_lines(work / "ours") == rows:
                 raise RuntimeError(f"the copies in {name} do not have {rows} rows")

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from flink_cluster import free_port, get_json, wait_for
+from loopback import free_port, get_json, wait_for
 
 TOKEN = "benchmark"
 

@@ -20,7 +20,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-SERVERS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "millrace-build/servers"
+from loopback import DIRECT, SERVERS, free_port
+
 # The mock keeps 5 MB of each partition.
 PARTITIONS = 192
 TARGET = 0.8
@@ -128,8 +129,7 @@ def compare(ways: Mapping[str, Callable[[], float]], rows: int, runs: int) -> No
 @contextlib.contextmanager
 def moto() -> Iterator[str]:
     """Gives the URL of a Kinesis with the stream `clicks`, of one shard."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url, quiet = f"http://127.0.0.1:{port}", subprocess.DEVNULL
     create = urllib.request.Request(url, json.dumps({"StreamName": "clicks", "ShardCount": 1}).encode(), {
         "Authorization": "AWS4-HMAC-SHA256 Credential=dummy/20260101/us-east-1/kinesis/aws4_request",
@@ -143,7 +143,7 @@ def moto() -> Iterator[str]:
             with socket.socket() as client:
                 while client.connect_ex(("127.0.0.1", port)) and server.poll() is None:
                     time.sleep(0.1)
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(create).close()
+            DIRECT.open(create).close()
             yield url
         finally:
             server.kill()

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import auctions
 from flink import CACHE, HERE, changelog_sink, final_rows, sets
-from race_sql import FLINK_TUNING, dataset, flink_seconds, timed_script
+from race_sql import FLINK_TUNING, WARM_UP_EVENTS, dataset, flink_seconds, timed_script
 
 QUERIES = ["q04", "q09", "q19", "q20"]
-WARM_UP_EVENTS = 500_000
 EVENTS_PER_SECOND = 25_000
 MEMORY_ALLOWANCE = 1.25
 MIN_RATIO = 5

@@ -42,7 +42,7 @@ def main() -> int:
     parser.add_argument("queries", nargs="*", type=Path, help="default: all of queries/")
     parser.add_argument("--millrace", default=str(HERE.parent / "target/release/millrace"))
     parser.add_argument("--events", type=int, default=5_000_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
 
     data, is_met = dataset(args.events, 25_000, 2, 1), True
@@ -53,10 +53,12 @@ def main() -> int:
             # The ways take turns, so that a slow spell of the machine hits all of them.
             rounds = [[seconds(run, query, data, slots) for run, slots in ways] for _ in range(args.runs)]
             one, two, spread = map(statistics.median, zip(*rounds, strict=True))
+            best_one, best_two, best_spread = map(min, zip(*rounds, strict=True))
             misses = one / two < LEAST_SPEED_UP or two / spread < LEAST_CLUSTER_SHARE
             is_met &= not misses
-            print(f"{query.stem:10} one slot {one:6.2f} s   two {two:6.2f} s {one / two:5.2f}x   "
-                  f"cluster {spread:6.2f} s {two / spread:4.0%}{'   MISSED' * misses}", flush=True)
+            print(f"{query.stem:10} one slot {one:6.3f} s   two {two:6.3f} s {one / two:5.2f}x   "
+                  f"cluster {spread:6.3f} s {two / spread:4.0%}   fastest runs "
+                  f"{best_one / best_two:5.2f}x {best_two / best_spread:4.0%}{'   MISSED' * misses}", flush=True)
     return int(not is_met)
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compiled import cluster, find
-from flink_cluster import flink_cluster, get_json, wait_for
+from flink_cluster import flink_cluster
+from loopback import get_json, wait_for
 
 SCRIPT = """
 SET 'parallelism.default' = '2';
