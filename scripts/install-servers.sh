@@ -54,7 +54,7 @@ postgresql_from_debian() {
 }
 
 chromium_from_debian() {
-  command -v chromium >/dev/null || from_debian chromium
+  command -v "${CHROMIUM:-chromium}" >/dev/null || from_debian chromium
   mkdir "$1"
 }
 

@@ -21,7 +21,7 @@ const EXAMPLES: &[&str] = &[
     "new first-job",
     "submit target/release/my-job -p 4 -- --input feed.json",
     "submit target/release/my-job -d --from-savepoint /mnt/shared/savepoints/before-upgrade",
-    "apply clicks target/release/clicks -p 4 -- --input feed.json",
+    "apply quakes target/release/earthquakes -p 4 -- --input feed.json --output days",
     "apply totals totals.sql --max-parallelism 16",
     "list",
     "list --json --cluster manager-1:8081,manager-2:8081,manager-3:8081",

@@ -109,11 +109,6 @@ impl Brokers {
         Self { servers: servers.replace(';', ","), properties: BTreeMap::new() }
     }
 
-    /// The bootstrap servers.
-    pub fn servers(&self) -> &str {
-        &self.servers
-    }
-
     /// Checks the property's name. Its value is looked at only when a client connects.
     pub fn set(&mut self, name: &str, value: Secret) -> Result<Effect> {
         if WITHOUT_EFFECT.contains(&name) {

@@ -38,11 +38,6 @@ impl<T> Cells<T> {
     pub fn get_mut(&mut self, slot: Slot) -> &mut Option<T> {
         &mut self.cells[slot as usize]
     }
-
-    /// Every slot's value.
-    pub fn into_vec(self) -> Vec<Option<T>> {
-        self.cells
-    }
 }
 
 impl<T: Serialize> Cells<T> {

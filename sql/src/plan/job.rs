@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use millrace_runtime::graph::Graph;
-use millrace_runtime::settings::Settings;
 use millrace_runtime::sink::Sink;
 use sqlparser::ast::Query;
 use sqlparser::tokenizer::Span;
@@ -207,11 +206,6 @@ pub struct Job {
 }
 
 impl Job {
-    /// The settings in force at its statement.
-    pub fn settings(&self) -> &Settings {
-        &self.config.runtime
-    }
-
     /// For a bare `SELECT`, the rows that [`Self::graph`]'s `display` will get.
     pub fn results(&self) -> Option<Results> {
         let output = self.outputs.iter().find(|output| output.table.is_none())?;
