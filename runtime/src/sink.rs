@@ -43,7 +43,7 @@ pub trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Called once as the input ends, off the slot's thread. Removes what earlier attempts have
+    /// Called on one worker beside the attempt's last commit. Removes what earlier attempts have
     /// left since [`Self::recover`]: a frozen worker that wakes writes on until it is ended.
     fn sweep(&self, _attempt: &Attempt) -> Result<()> {
         Ok(())

@@ -34,7 +34,8 @@ pub trait TwoPhaseSink: Send + Sync + 'static {
     fn commit(&self, prepared: Self::Prepared) -> Result<()>;
 
     /// Removes the uncommitted transactions that have the lineage of `run` and a lower epoch.
-    /// Called once as each run starts, after those of its checkpoint were committed.
+    /// Called as each run starts, after those of its checkpoint were committed, and again as it
+    /// ends, since a worker that was frozen may have woken meanwhile.
     fn discard_earlier(&self, run: &Run) -> Result<()>;
 }
 
@@ -75,6 +76,10 @@ impl<S: TwoPhaseSink> engine::Sink for Committing<S> {
 
     fn recover(&self, attempt: &Attempt, restored: Option<&[Vec<u8>]>) -> EngineResult<()> {
         self.commit(restored.unwrap_or_default())?;
+        self.sweep(attempt)
+    }
+
+    fn sweep(&self, attempt: &Attempt) -> EngineResult<()> {
         self.0.sink.discard_earlier(&Run::of(attempt)).map_err(to_engine)
     }
 

@@ -5,9 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rand::prelude::*;
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+use crate::failover::{finish, start_endless};
 use crate::harness::{Cluster, Process, Sandbox, eventually};
 use crate::payments::assert_exact;
 
@@ -28,6 +29,15 @@ pub fn checkpoints(job: &Value) -> u64 {
 
 pub fn has_checkpoint(job: &Value) -> bool {
     checkpoints(job) > 1
+}
+
+#[track_caller]
+fn await_end_of(worker: Pid) {
+    eventually("a worker to end", || {
+        let mut ps = std::process::Command::new("ps");
+        let state = ps.args(["-o", "stat=", "-p", &worker.to_string()]).output().unwrap().stdout;
+        matches!(state.first(), None | Some(b'Z')).then_some(())
+    });
 }
 
 fn kill_at_random(seed: u64) {
@@ -129,11 +139,7 @@ fn a_job_waits_visibly_for_the_slots_that_it_has_lost() {
     cluster.job_when("it waits", |job| job["state"] == "WAITING" && job["missing-slots"] == 1);
     let status = cluster.run("status test-job").succeeded().stdout;
     assert!(status.contains("needs 2 and lacks 1") && status.contains("was lost"), "{status}");
-    eventually("the worker to follow its task manager", || {
-        let mut ps = std::process::Command::new("ps");
-        let state = ps.args(["-o", "stat=", "-p", &worker.to_string()]).output().unwrap().stdout;
-        matches!(state.first(), None | Some(b'Z')).then_some(())
-    });
+    await_end_of(worker);
     cluster.add_task_manager("--slots 1");
     job.wait().succeeded();
     assert_exact(&sandbox, "out", ROWS);
@@ -158,19 +164,33 @@ fn a_new_job_manager_adopts_the_jobs_in_its_data_folder() {
 fn a_frozen_host_is_replaced_and_does_no_harm_when_it_wakes() {
     let sandbox = Sandbox::new();
     let mut cluster = Cluster::start_with(&sandbox, &[1, 1], "--heartbeat-timeout 2s");
-    let job = submit(&cluster, 2, 6);
-    cluster.job_when("a checkpoint", has_checkpoint);
+    start_endless(&cluster, "-p 2");
     cluster.add_task_manager("--slots 1");
-    let mut frozen = cluster.task_managers[0].children();
-    frozen.push(cluster.task_managers[0].pid());
+    let worker = cluster.task_managers[0].children()[0];
+    let frozen = [worker, cluster.task_managers[0].pid()];
     let signal = |signal| frozen.iter().for_each(|&pid| _ = kill_process(pid, signal));
     signal(Signal::STOP);
     let stuck = cluster.job_when("a restart", |job| job["restarts"] != 0);
     cluster.job_when("progress", |job| checkpoints(job) > checkpoints(&stuck));
     signal(Signal::CONT);
     eventually("it to rejoin", || (cluster.get("/overview")["taskmanagers"] == 3).then_some(()));
-    job.wait().succeeded();
-    assert_exact(&sandbox, "out", ROWS);
+    await_end_of(worker);
+    finish(&sandbox, &cluster);
+}
+
+#[test]
+fn what_a_woken_worker_wrote_is_removed_however_the_job_ends() {
+    for ending in ["stop test-job", "stop test-job --drain"] {
+        let sandbox = Sandbox::new();
+        let cluster = Cluster::start(&sandbox, &[1, 1]);
+        start_endless(&cluster, "-p 2");
+        let file = eventually("a file", || sandbox.files("out/rows").pop());
+        let lineage = file.file_name().unwrap().to_str().unwrap().split('-').nth(1).unwrap();
+        let piece = file.with_file_name(format!(".part-{lineage}-1-0-000000.txt.0"));
+        std::fs::write(&piece, "from the attempt with epoch 1\n").unwrap();
+        cluster.run(ending).succeeded();
+        assert!(!piece.exists(), "{ending}");
+    }
 }
 
 #[test]

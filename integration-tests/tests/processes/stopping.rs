@@ -57,6 +57,7 @@ fn a_drain_outlasts_the_leader() {
     let (leader, worker) = (cluster.leader(), cluster.task_managers[0].children()[0]);
     kill_process(worker, Signal::STOP).unwrap();
     let stop = sandbox.spawn(cluster.command().args(["stop", "test-job", "--drain"]));
+    // Mostly the order is stored by then. If not, the client gives it to the next leader.
     std::thread::sleep(Duration::from_millis(500));
     cluster.kill_job_manager(leader);
     kill_process(worker, Signal::CONT).unwrap();

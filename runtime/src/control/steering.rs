@@ -36,6 +36,8 @@ pub(super) struct Steering<'a> {
     started: Instant,
     last_trigger: u64,
     triggered: Instant,
+    /// Whether the attempt is to end with the checkpoint under way.
+    is_closing: bool,
     /// Of the checkpoint under way, the outermost first.
     spans: Vec<Span>,
     outcome: Option<Outcome>,
@@ -70,6 +72,7 @@ impl<'a> Steering<'a> {
             sated: HashSet::new(),
             started: Instant::now(),
             triggered: Instant::now(),
+            is_closing: false,
             spans: Vec::new(),
             outcome: None,
         }
@@ -189,7 +192,7 @@ impl<'a> Steering<'a> {
     fn act(&mut self, action: Action) {
         match action {
             Action::Trigger { id, pauses } => {
-                (self.last_trigger, self.triggered) = (id, Instant::now());
+                (self.last_trigger, self.triggered, self.is_closing) = (id, Instant::now(), pauses);
                 let span =
                     Span::of_job("checkpoint", self.job).with("millrace.checkpoint.id", id as i64);
                 let uploads_all = self.keeper.lacks_files();
@@ -202,11 +205,17 @@ impl<'a> Steering<'a> {
                 self.spans = vec![span];
             }
             Action::Store { id, is_final, states } => {
+                self.is_closing |= is_final;
                 self.show_progress();
                 self.spans.extend(self.spans.first().map(|span| span.child("complete")));
                 self.keeper.complete(id, is_final, states, self.triggered);
             }
-            Action::Commit(id) => self.workers.send(Command::Commit(id)),
+            Action::Commit(id) => {
+                if self.is_closing {
+                    self.workers.send_to(0, Command::Sweep(id));
+                }
+                self.workers.send(Command::Commit(id));
+            }
             Action::Resume => self.workers.send(Command::Resume(Resume {})),
             Action::Abandon { id, cause, was_requested } => {
                 self.spans.iter().for_each(|span| span.fail(&cause));

@@ -14,8 +14,6 @@ use crate::sink::{Attempt, Sink, SinkWriter};
 pub(super) struct SinkOperator {
     sink: Arc<dyn Sink>,
     writer: Box<dyn SinkWriter>,
-    attempt: Attempt,
-    subtask: usize,
     background: Handle,
     /// Prepared output with the checkpoint that first covered it, oldest first.
     pending: Vec<(u64, Vec<u8>)>,
@@ -30,23 +28,12 @@ impl SinkOperator {
         sink: Arc<dyn Sink>,
         writer: Box<dyn SinkWriter>,
         attempt: Attempt,
-        subtask: usize,
         background: Handle,
     ) -> Self {
         let durable = std::future::ready(Ok(())).boxed().shared();
         let (pending, spools) =
-            (Vec::new(), Spools::new(sink.clone(), attempt.clone(), background.clone()));
-        Self {
-            sink,
-            writer,
-            attempt,
-            subtask,
-            background,
-            pending,
-            durable,
-            spools,
-            has_finished: false,
-        }
+            (Vec::new(), Spools::new(sink.clone(), attempt, background.clone()));
+        Self { sink, writer, background, pending, durable, spools, has_finished: false }
     }
 
     pub async fn write(&mut self, batch: Batch) -> Result<()> {
@@ -71,10 +58,6 @@ impl SinkOperator {
     pub async fn finish(&mut self) -> Result<()> {
         self.has_finished = true;
         self.writer.finish()?;
-        if self.subtask == 0 {
-            let (sink, attempt) = (self.sink.clone(), self.attempt.clone());
-            self.background.spawn_blocking(move || sink.sweep(&attempt)).await??;
-        }
         self.drain().await
     }
 
@@ -151,13 +134,8 @@ mod tests {
     async fn a_later_checkpoint_stands_for_the_earlier_ones() {
         let ledger = Arc::new(Ledger::default());
         let attempt = Attempt { lineage: String::new(), epoch: 1 };
-        let mut sink = SinkOperator::new(
-            ledger.clone(),
-            Box::new(Numbering(0)),
-            attempt,
-            0,
-            Handle::current(),
-        );
+        let mut sink =
+            SinkOperator::new(ledger.clone(), Box::new(Numbering(0)), attempt, Handle::current());
         for checkpoint in 1..=4 {
             let state = Default::default();
             let mut snapshot = Snapshot { checkpoint, state, frozen: None, durable: None };

@@ -199,9 +199,7 @@ impl SlotPlan {
                 let mut writer = sink.open(&attempt, self.subtask)?;
                 writer.start(&context)?;
                 let background = self.background.clone();
-                let operator =
-                    SinkOperator::new(sink.clone(), writer, attempt, self.subtask, background);
-                Body::Sink(Box::new(operator))
+                Body::Sink(Box::new(SinkOperator::new(sink.clone(), writer, attempt, background)))
             }
             Role::Source(_) => return Err(Error::Internal("a source has an input".into())),
         };

@@ -56,10 +56,6 @@ impl Checkpoints {
         }
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.uploader.key.epoch
-    }
-
     /// Abandons any earlier checkpoint.
     pub fn begin(&mut self, id: u64, uploads_all: bool) {
         if id > self.uploader.key.id {

@@ -203,7 +203,7 @@ impl Worker {
         drop(depot);
         let splits =
             SplitRelay::start(&self.graph, &start.splits, wiring.parallelism, &events, connections);
-        Running::new(self.graph.clone(), wiring, metrics, triggers, checkpoints, splits, events)
+        Running::new(attempt, wiring, metrics, triggers, checkpoints, splits, events)
             .run(&mut self.commands, reports, connections)
             .await
     }

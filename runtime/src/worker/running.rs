@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use millrace_proto::worker_command::Kind as Command;
 use millrace_proto::worker_event::Kind as Said;
 use millrace_proto::{Adopt, Adopted, Burdened, InputEnded, TableQuery, WorkerCommand};
@@ -22,6 +22,7 @@ use crate::graph::Graph;
 use crate::keys::{self, Key};
 use crate::metrics::WorkerMetrics;
 use crate::query::{self, Reply};
+use crate::sink::Attempt;
 use crate::task::Report;
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Running {
     graph: Arc<Graph>,
+    attempt: Attempt,
     inboxes: Arc<Inboxes>,
     parallelism: usize,
     metrics: WorkerMetrics,
@@ -42,8 +44,8 @@ pub(super) struct Running {
 
 impl Running {
     pub fn new(
-        graph: Arc<Graph>,
-        Wiring { inboxes, parallelism, .. }: Wiring,
+        attempt: Attempt,
+        Wiring { graph, inboxes, parallelism, .. }: Wiring,
         metrics: WorkerMetrics,
         triggers: Triggers,
         checkpoints: Checkpoints,
@@ -53,6 +55,7 @@ impl Running {
         let commits = Commits::new(inboxes.len());
         Self {
             graph,
+            attempt,
             inboxes,
             parallelism,
             metrics,
@@ -105,6 +108,11 @@ impl Running {
                 }
                 self.triggers.inject_through(trigger.checkpoint);
             }
+            Some(Command::Sweep(id)) => {
+                let (graph, attempt) = (self.graph.clone(), self.attempt.clone());
+                let swept = tokio::task::spawn_blocking(move || sweep_sinks(&graph, &attempt));
+                self.commits.add_work(id, async { swept.await? }.boxed());
+            }
             Some(Command::Commit(id)) => {
                 self.checkpoints.complete(id);
                 self.inboxes.values().for_each(|(inbox, _)| _ = inbox.send(Mail::Commit(id)));
@@ -129,7 +137,7 @@ impl Running {
 
     /// Tells a new controller where the worker stands.
     fn introduce(&self, Adopt { epoch, nonce }: Adopt) -> Result<()> {
-        if epoch != self.checkpoints.epoch() {
+        if epoch != self.attempt.epoch {
             return Err(Error::Unavailable("a worker belongs to another attempt".into()));
         }
         let is_draining = self.triggers.flow == Flow::Drained;
@@ -192,4 +200,10 @@ impl Running {
             self.events.say(Said::Measured(measurements));
         }
     }
+}
+
+fn sweep_sinks(graph: &Graph, attempt: &Attempt) -> Result<()> {
+    graph.sinks().try_for_each(|(name, sink)| {
+        sink.sweep(&attempt.of_sink(name)).map_err(|error| error.in_operator(name))
+    })
 }

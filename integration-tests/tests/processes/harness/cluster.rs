@@ -31,7 +31,8 @@ impl<'a> Cluster<'a> {
 
     /// The same, with further flags for the job manager.
     pub fn start_with(sandbox: &'a Sandbox, slots: &[u32], flags: &str) -> Self {
-        let mut job_manager = start_job_manager(sandbox, 0, "127.0.0.1:0", flags);
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut job_manager = start_job_manager(sandbox, 0, &address, flags);
         let urls = vec![job_manager.url()];
         Self::around(sandbox, vec![job_manager], urls, flags.into(), slots)
     }

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
@@ -27,9 +28,13 @@ pub struct Server {
     data: TempDir,
 }
 
-/// A port on loopback that is free for now.
+/// A port on loopback that no other test gets, and that lies below those which Linux hands out.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let first = 10_000 + std::process::id() % 20 * 1000;
+    std::iter::repeat_with(|| (first + TAKEN.fetch_add(1, Relaxed)) as u16)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 impl Server {

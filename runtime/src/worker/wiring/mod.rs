@@ -19,7 +19,7 @@ use crate::{Error, Result};
 type Senders = HashMap<(usize, usize), Sender>;
 
 pub(super) struct Wiring {
-    graph: Arc<Graph>,
+    pub graph: Arc<Graph>,
     /// The subtasks of each worker.
     placement: Vec<Range<usize>>,
     pub parallelism: usize,
