@@ -174,6 +174,8 @@ impl Brokers {
 
 /// Makes a client. librdkafka's own words about a wrong value would quote it.
 pub(super) fn connect<C: FromClientConfigAndContext<Faults>>(config: &ClientConfig) -> Result<C> {
+    // Started so, OpenSSL frees nothing at exit, when a client's threads may still be using it.
+    openssl_sys::init();
     let servers = config.get("bootstrap.servers").unwrap_or_default();
     config.create_with_context(Faults::new(servers)).map_err(|error| {
         Error::Invalid(match error {
